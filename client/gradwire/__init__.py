@@ -1,0 +1,46 @@
+"""The Python client of gradwire, a service for exact and fast batched gradients."""
+
+from .errors import (
+    ArgumentError,
+    AuthenticationError,
+    ConfigurationError,
+    DomainError,
+    DtypeError,
+    GradwireError,
+    LimitError,
+    MalformedBodyError,
+    MediaTypeError,
+    OptionError,
+    OverloadedError,
+    RequestError,
+    ServerError,
+    ShapeError,
+    TransportError,
+    UnknownOpError,
+)
+from .http import AsyncClient, Client
+from .ops.arguments import Tensor
+from .ops.gradients import BetaGrad
+
+__all__ = [
+    "ArgumentError",
+    "AsyncClient",
+    "AuthenticationError",
+    "BetaGrad",
+    "Client",
+    "ConfigurationError",
+    "DomainError",
+    "DtypeError",
+    "GradwireError",
+    "LimitError",
+    "MalformedBodyError",
+    "MediaTypeError",
+    "OptionError",
+    "OverloadedError",
+    "RequestError",
+    "ServerError",
+    "ShapeError",
+    "Tensor",
+    "TransportError",
+    "UnknownOpError",
+]

@@ -1,0 +1,24 @@
+"""Collects an HTTP body in one buffer, which tensors can then view."""
+
+import numpy as np
+import pyarrow as pa
+
+from .tensors import Array
+
+
+class BodyBuffer:
+    """Aligned, and from Arrow's pool, which reuses memory where fresh pages would each fault."""
+
+    def __init__(self, expected_size: int) -> None:
+        self._buffer = pa.allocate_buffer(expected_size, resizable=True)
+        self.size = 0
+
+    def append(self, chunk: bytes) -> None:
+        end = self.size + len(chunk)
+        if end > self._buffer.size:
+            self._buffer.resize(max(end, 2 * self.size))
+        memoryview(self._buffer).cast("B")[self.size : end] = chunk
+        self.size = end
+
+    def finish(self) -> Array:
+        return np.frombuffer(self._buffer, np.uint8, self.size)

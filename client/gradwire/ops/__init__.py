@@ -1,0 +1,14 @@
+"""Every op, by family."""
+
+import inspect
+from typing import Any
+
+from ..declaration import Op
+from .gradients import GradientOps
+
+
+class Ops(GradientOps):
+    """The methods that every client has."""
+
+
+OPS: dict[str, Op[..., Any]] = dict(inspect.getmembers(Ops, lambda member: isinstance(member, Op)))

@@ -1,0 +1,66 @@
+"""The LLVM function under construction, and the LLVM forms of dtypes, constants and intrinsics."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+Dtype = np.dtype[Any]
+
+BOOL: Dtype = np.dtype(np.bool_)
+UINT8: Dtype = np.dtype(np.uint8)
+UINT16: Dtype = np.dtype(np.uint16)
+INT32: Dtype = np.dtype(np.int32)
+INT64: Dtype = np.dtype(np.int64)
+FLOAT32: Dtype = np.dtype(np.float32)
+FLOAT64: Dtype = np.dtype(np.float64)
+
+_builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
+
+
+@contextmanager
+def emitting_into(target: ir.IRBuilder) -> Iterator[None]:
+    token = _builder.set(target)
+    try:
+        yield
+    finally:
+        _builder.reset(token)
+
+
+def builder() -> ir.IRBuilder:
+    return _builder.get()
+
+
+def llvm_type(dtype: Dtype, lanes: int = 1) -> ir.Type:
+    """One lane is a plain scalar, which is what indices and GPU threads use."""
+    if dtype.kind == "f":
+        element = {4: ir.FloatType(), 8: ir.DoubleType()}[dtype.itemsize]
+    else:
+        element = ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+    return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+def llvm_constant(number: float, dtype: Dtype, lanes: int) -> ir.Value:
+    scalar = llvm_type(dtype)(float(number) if dtype.kind == "f" else int(number))
+    if lanes == 1:
+        return scalar
+    # llvmlite would spell out every lane, and the text's length is much of the compile time.
+    vector = ir.FormattedConstant(llvm_type(dtype, lanes), "")
+    vector.constant = f"splat ({scalar})"
+    return vector
+
+
+def call_intrinsic(name: str, *arguments: ir.Value) -> ir.Value:
+    """Call an LLVM intrinsic that returns the type of its first argument."""
+    result = arguments[0].type
+    if isinstance(result, ir.VectorType):
+        suffix = f"v{result.count}{result.element.intrinsic_name}"
+    else:
+        suffix = result.intrinsic_name
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder().module, signature, f"llvm.{name}.{suffix}")
+    return builder().call(function, arguments)

@@ -1,0 +1,107 @@
+"""Memory as a kernel sees it: arrays, stack buffers, constant tables and variables."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+from .emit import BOOL, INT64, UINT8, Dtype, builder, llvm_type
+from .vector import Vector, constant, from_lanes
+
+CACHE_LINE = 64
+
+Index = Vector | int
+
+
+def as_index(index: Index) -> Vector:
+    return index.astype(INT64) if isinstance(index, Vector) else constant(index, INT64)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The address of consecutive elements. Nothing here checks bounds."""
+
+    address: ir.Value
+    dtype: Dtype
+
+    @property
+    def _stored(self) -> Dtype:
+        return UINT8 if self.dtype == BOOL else self.dtype
+
+    def _as(self, lanes: int) -> ir.Value:
+        return builder().bitcast(self.address, llvm_type(self._stored, lanes).as_pointer())
+
+    def __add__(self, offset: Index) -> Pointer:
+        return Pointer(builder().gep(self._as(1), [as_index(offset).value]), self.dtype)
+
+    def load(self, lanes: int = 1) -> Vector:
+        value = builder().load(self._as(lanes), align=self.dtype.itemsize)
+        return Vector(value, self._stored).astype(self.dtype)
+
+    def store(self, vector: Vector) -> None:
+        stored = vector.astype(self.dtype).astype(self._stored)
+        builder().store(stored.value, self._as(vector.lanes), align=self.dtype.itemsize)
+
+    def __getitem__(self, index: Index) -> Vector:
+        return (self + index).load()
+
+    def __setitem__(self, index: Index, vector: Vector) -> None:
+        (self + index).store(vector)
+
+    # Lane by lane: as fast as the gather and scatter instructions, on CPUs that have them.
+    def gather(self, indices: Sequence[Index]) -> Vector:
+        return from_lanes([self[index] for index in indices])
+
+    def scatter(self, indices: Sequence[Index], vector: Vector) -> None:
+        stored = vector.astype(self.dtype).splat(len(indices))
+        for lane, index in enumerate(indices):
+            self[index] = stored.lane(lane)
+
+    def if_else(self, condition: Vector, otherwise: Pointer) -> Pointer:
+        return Pointer(builder().select(condition.value, self._as(1), otherwise._as(1)), self.dtype)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A one-dimensional, contiguous array that was passed to the kernel."""
+
+    data: Pointer
+    size: Vector
+
+
+def stack_buffer(dtype: Dtype, size: int) -> Pointer:
+    slot = cgutils.alloca_once(builder(), llvm_type(UINT8), size=size * dtype.itemsize)
+    slot.align = CACHE_LINE
+    return Pointer(slot, dtype)
+
+
+def table(values: NDArray[Any]) -> Pointer:
+    """Constants stored in the kernel's own code."""
+    data = values.tobytes()
+    name = f"table_{hashlib.sha256(data).hexdigest()[:16]}"
+    module = builder().module
+    if name not in module.globals:
+        stored = cgutils.global_constant(module, name, cgutils.make_bytearray(data))
+        stored.align = CACHE_LINE
+    return Pointer(module.globals[name], values.dtype)
+
+
+class Variable:
+    """A value that may change inside a loop or a branch. LLVM keeps it in registers."""
+
+    def __init__(self, initial: Vector) -> None:
+        self._like = initial
+        self._slot = cgutils.alloca_once(builder(), initial.value.type)
+        self.set(initial)
+
+    def get(self) -> Vector:
+        return self._like.like(builder().load(self._slot))
+
+    def set(self, vector: Vector) -> None:
+        builder().store(vector.splat(self._like.lanes).value, self._slot)

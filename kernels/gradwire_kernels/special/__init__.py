@@ -1,0 +1,1 @@
+"""Mathematical functions of the vector type. Every coefficient is derived here, exactly."""

@@ -1,0 +1,82 @@
+"""log and exp in float32 and float64, to about two units in the last place."""
+
+import math
+from decimal import Decimal
+from itertools import count, takewhile
+
+import numpy as np
+
+from ..simd.emit import INT32, Dtype
+from ..simd.vector import Vector, at_least, at_most, constant, fma, where
+from .series import polynomial
+
+LN2 = math.log(2)
+
+
+def _integer_dtype(x: Vector) -> Dtype:
+    return np.dtype(f"i{x.dtype.itemsize}")
+
+
+def _split_normal(x: Vector) -> tuple[Vector, Vector]:
+    """(m, k) with x = m 2**k and m in [sqrt(1/2), sqrt(2)), for a positive normal x."""
+    fraction_bits = np.finfo(x.dtype).nmant
+    bits = x.view(_integer_dtype(x))
+    exponent = (bits - constant(math.sqrt(0.5), x.dtype).view(bits.dtype)) >> fraction_bits
+    mantissa = (bits - (exponent << fraction_bits)).view(x.dtype)
+    # Only AVX-512 converts 64-bit integers in one instruction.
+    return mantissa, exponent.astype(INT32).astype(x.dtype)
+
+
+def _split(x: Vector) -> tuple[Vector, Vector]:
+    info = np.finfo(x.dtype)
+    subnormal = x < float(info.smallest_normal)
+    mantissa, exponent = _split_normal(where(subnormal, x * 2.0**info.nmant, x))
+    return mantissa, where(subnormal, exponent - info.nmant, exponent)
+
+
+def _log_of_split(mantissa: Vector, exponent: Vector, minus_one: Vector | None) -> Vector:
+    """log m = 2 atanh((m - 1) / (m + 1)), by its Taylor series (DLMF 4.6.4)."""
+    excess = mantissa - 1
+    if minus_one is not None:
+        excess = where(exponent == 0, minus_one, excess)
+    ratio = excess / (excess + 2)
+    largest_square = (3 - 2 * math.sqrt(2)) ** 2
+    negligible = float(np.finfo(mantissa.dtype).eps) / 4
+    powers = takewhile(lambda n: largest_square**n / (2 * n + 1) > negligible, count(1))
+    square = ratio * ratio
+    tail = square * polynomial(square, [2 / (2 * n + 1) for n in powers])
+    # 2 ratio = excess - ratio excess, which keeps the division's rounding out of the first term.
+    return exponent * LN2 + (excess - ratio * (excess - tail))
+
+
+def log_positive(x: Vector, minus_one: Vector | None = None) -> Vector:
+    """log x for a finite x > 0. Pass x - 1 too where it is known better than x is."""
+    return _log_of_split(*_split(x), minus_one)
+
+
+def log_product(x: Vector, y: Vector, minus_one: Vector | None = None) -> Vector:
+    """`log_positive(x * y)`, also where the product would overflow or underflow."""
+    (x_mantissa, x_exponent), (y_mantissa, y_exponent) = _split(x), _split(y)
+    mantissa, carry = _split_normal(x_mantissa * y_mantissa)
+    return _log_of_split(mantissa, x_exponent + y_exponent + carry, minus_one)
+
+
+def exp(x: Vector) -> Vector:
+    info = np.finfo(x.dtype)
+    x = at_least(at_most(x, (info.maxexp + 1) * LN2), (info.minexp - info.nmant - 2) * LN2)
+    # Adding this rounds to a whole number, which is then in the low bits of the sum.
+    shifter = 1.5 * 2.0**info.nmant
+    shifted = fma(x, 1 / LN2, shifter)
+    whole = shifted - shifter
+    ln2_head = float(x.dtype.type(LN2))
+    ln2_tail = float(Decimal(2).ln() - Decimal(ln2_head))
+    remainder = x - whole * ln2_head - whole * ln2_tail
+    negligible = float(info.eps) / 8
+    powers = takewhile(lambda n: (LN2 / 2) ** n / math.factorial(n) > negligible, count())
+    result = polynomial(remainder, [1 / math.factorial(n) for n in powers])
+    # Two factors reach the subnormals and infinity, which one exponent field cannot.
+    integer = _integer_dtype(x)
+    exponent = shifted.view(integer) - constant(shifter, x.dtype).view(integer)
+    for part in (exponent >> 1, exponent - (exponent >> 1)):
+        result = result * ((part + (info.maxexp - 1)) << info.nmant).view(x.dtype)
+    return result.rounded()

@@ -1,0 +1,58 @@
+"""Settings. Each is read from GRADWIRE_<NAME> unless it is given."""
+
+import ipaddress
+from typing import Any, Literal, Self
+
+import joblib
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from gradwire import ConfigurationError
+
+Device = Literal["auto", "cpu", "cuda"]
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+class ComputeSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="GRADWIRE_", env_ignore_empty=True)
+
+    device: Device = "auto"
+    # Unlike os.cpu_count, this one heeds a container's CPU quota.
+    threads: int = Field(default_factory=joblib.cpu_count, ge=1, le=1024)
+    max_output_bytes: PositiveInt = 4 * GIB
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """A setting given as None counts as not given."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+            raise ConfigurationError("; ".join(faults)) from None
+
+
+class ServiceSettings(ComputeSettings):
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    api_key: SecretStr | None = None
+    max_body_bytes: PositiveInt = 2 * GIB
+    max_json_bytes: PositiveInt = 16 * MIB
+    queue_size: PositiveInt = 256
+    read_timeout: PositiveFloat = 30
+
+    @model_validator(mode="after")
+    def _needs_key_beyond_loopback(self) -> Self:
+        if self.api_key is None and not _is_loopback(self.host):
+            raise ConfigurationError(
+                f"host {self.host!r} may be reachable from other machines: set GRADWIRE_API_KEY"
+            )
+        return self
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
