@@ -45,7 +45,7 @@ def _log_gamma_derivative(a, log_x):
 
 
 def log_standard_gamma_grad(alpha, log_x):
-    with mp.workdps(_digits(alpha) + max(0, int(log_x))):
+    with mp.workdps(_digits(alpha, abs(log_x) + 1) + max(0, int(log_x))):
         return float(_log_gamma_derivative(mp.mpf(alpha), mp.mpf(log_x)))
 
 

@@ -13,6 +13,7 @@ from gradwire.tensors import MAX_RANK, Array, element
 
 MEDIA_TYPE = "application/json"
 NON_FINITE = ("NaN", "Infinity", "-Infinity")
+_LONGEST_NAME = 80
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -20,6 +21,8 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for name, value in pairs:
         if name in members:
             raise ArgumentError(f"{quoted(name)} is given twice")
+        if not name.isidentifier() or len(name) > _LONGEST_NAME:
+            raise ArgumentError(f"unknown tensor {quoted(name)}")
         members[name] = value
     return members
 
@@ -60,7 +63,7 @@ def decode(body: Array) -> dict[str, Array]:
         raise MalformedBodyError(f"the body is not valid JSON: {error}") from None
     if not isinstance(members, dict):
         raise MalformedBodyError("the body must be a JSON object, with a member for each tensor")
-    return {name: _tensor(quoted(name)[1:-1], value) for name, value in members.items()}
+    return {name: _tensor(name, value) for name, value in members.items()}
 
 
 def _nested(tensor: Array) -> Any:

@@ -32,10 +32,10 @@ MOMENTS_WITHIN = 0.3  # Of x / mean - 1.
 SERIES_BELOW = 0.25  # Of y.
 # The fraction from one end converges slowly near the other, so each end's method serves this
 # far past the mean, in units of 1 / (a + b). That costs a factor exp(2 REACH) in cancellation.
-REACH = 3
+REACH = 2.5
 PLANS = {
     FLOAT32: Plan(1e-10, 80, 17, {0.6: 9, inf: 17}, {2: 6, 16: 11, inf: 22}),
-    FLOAT64: Plan(1e-16, 150, 30, {0.6: 13, inf: 25}, {2: 9, 16: 16, inf: 40}),
+    FLOAT64: Plan(1e-16, 150, 30, {0.6: 13, inf: 25}, {2: 9, 16: 17, inf: 40}),
 }
 
 

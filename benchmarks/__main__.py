@@ -1,0 +1,88 @@
+"""Times each op beside its peers, on the same inputs and CPUs, and checks that they agree."""
+
+import argparse
+import os
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradwire import Client
+from gradwire_service import LocalClient
+from tests.serving import serving
+
+_SECONDS_PER_TIMING = 0.4
+
+
+def _median_seconds(call: Callable[[], Any]) -> float:
+    # Long enough for the threads of the library before to stop spinning.
+    time.sleep(0.05)
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < _SECONDS_PER_TIMING:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("ops", nargs="?", default="", help="a regular expression; default: all")
+    parser.add_argument("--size", type=int, default=10**6, help="elements per call")
+    parser.add_argument("--dtypes", nargs="+", default=["float32", "float64"])
+    parser.add_argument("--threads", type=int, help="CPUs for every library (Linux); default: all")
+    parser.add_argument("--http", action="store_true", help="use Client, not LocalClient")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser.parse_args()
+
+
+def _compare(gw: Any, case: Any, dtype: str) -> tuple[float, bool]:
+    """Prints the case's row. Returns its ratio to the fastest peer, and whether all agree."""
+    ours = partial(getattr(gw, case.op), **case.tensors, **case.options)
+    result = ours()
+    disagreement = max(case.disagreement(result, peer()) for peer in case.peers.values())
+    seconds = _median_seconds(ours)
+    peer_seconds = {name: _median_seconds(peer) for name, peer in case.peers.items()}
+    ratio, agrees = min(peer_seconds.values()) / seconds, disagreement <= case.agrees_within
+    peers = ", ".join(f"{name} {1e3 * value:.3g}" for name, value in peer_seconds.items())
+    label = f"{case.op} {case.variant}"
+    verdict = "" if agrees else f"  DISAGREES by {disagreement:.2g}"
+    print(f"{label:42} {dtype:8} {1e3 * seconds:9.3g} {ratio:6.1f}x  {peers}{verdict}", flush=True)
+    return ratio, agrees
+
+
+def main() -> None:
+    arguments = _arguments()
+    if arguments.threads:
+        # The one control that all the libraries heed, if it is set before they load.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
+    from . import gradients
+
+    print(f"{'op':42} {'dtype':8} {'ours, ms':>9} {'ratio':>7}  peers, ms")
+    all_agree = True
+    with ExitStack() as stack:
+        gw = Client(stack.enter_context(serving())) if arguments.http else LocalClient()
+        for family in (gradients,):
+            rows = [
+                _compare(gw, case, dtype)
+                for dtype in arguments.dtypes
+                for case in family.cases(
+                    np.random.default_rng(arguments.seed), arguments.size, dtype
+                )
+                if re.search(arguments.ops, case.op)
+            ]
+            if rows:
+                ratios, agreements = zip(*rows, strict=True)
+                mean = statistics.geometric_mean(ratios)
+                print(f"geometric mean {mean:.1f}x, least {min(ratios):.1f}x\n")
+                all_agree &= all(agreements)
+    sys.exit(0 if all_agree else "some results disagree with a peer's")
+
+
+main()

@@ -1,0 +1,40 @@
+"""What a benchmark case is, and how peers are given its inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+jax.config.update("jax_enable_x64", True)
+
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    tensors: dict[str, Any]
+    peers: dict[str, Call]
+    # (ours, theirs) -> a measure of disagreement, which must not exceed `agrees_within`.
+    disagreement: Callable[[Any, Any], float]
+    agrees_within: float
+    variant: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+# Peers get their own array types before the clock starts, as their users would hold them.
+def with_torch(function: Callable[..., Any], *arrays: Any) -> Call:
+    tensors = [torch.as_tensor(array) for array in arrays]
+    return lambda: function(*tensors)
+
+
+def with_jax(function: Callable[..., Any], *arrays: Any) -> Call:
+    jitted, held = jax.jit(function), [jax.numpy.asarray(array) for array in arrays]
+    return lambda: jax.block_until_ready(jitted(*held))
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float, size: Any) -> Any:
+    return np.exp(rng.uniform(np.log(low), np.log(high), size))

@@ -1,0 +1,51 @@
+import asyncio
+
+import httpx
+import pytest
+
+from gradwire import AsyncClient, Client
+from gradwire_service import LocalClient
+from tests.serving import serving
+
+
+@pytest.fixture(scope="session")
+def local():
+    return LocalClient(threads=2)
+
+
+@pytest.fixture(scope="session")
+def url():
+    with serving() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def http(url):
+    with httpx.Client(base_url=url, timeout=60) as client:
+        yield client
+
+
+class Awaited:
+    """An AsyncClient, called like the others."""
+
+    def __init__(self, client, runner):
+        self._client, self._runner = client, runner
+
+    def __getattr__(self, name):
+        method = getattr(self._client, name)
+        return lambda *arguments, **keywords: self._runner.run(method(*arguments, **keywords))
+
+
+@pytest.fixture(scope="session", params=["local", "sync", "async"])
+def gw(request, local):
+    """Each of the three clients."""
+    if request.param == "local":
+        yield local
+    elif request.param == "sync":
+        with Client(request.getfixturevalue("url")) as client:
+            yield client
+    else:
+        with asyncio.Runner() as runner:
+            client = AsyncClient(request.getfixturevalue("url"))
+            yield Awaited(client, runner)
+            runner.run(client.aclose())
