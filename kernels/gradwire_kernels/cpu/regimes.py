@@ -7,10 +7,10 @@ import numpy as np
 from ..formula import Results, as_tuple
 from ..simd.control import for_range, when
 from ..simd.emit import INT64, UINT16
-from ..simd.memory import Span, Variable, stack_buffer, table
+from ..simd.memory import Pointer, Span, Variable, stack_buffer, table
 from ..simd.vector import Vector, constant, count_bits, mask_bits
 
-TILE = 4096
+TILE = 8192
 _GROUP = 8
 
 # Row m lists the set bits of the byte m. One look-up packs eight lanes on any instruction set.
@@ -49,15 +49,15 @@ class Queue:
         # Spare lanes compute the first element again.
         self.positions[length] = self.positions[0].splat(self._lanes)
         with for_range(0, length, self._lanes) as start:
-            positions = [self.positions[start + lane] for lane in range(self._lanes)]
-            results = compute(*(_gather(span, tile, positions) for span in inputs))
+            queued = self.positions + start
+            results = compute(*(_gather(span, tile, queued, self._lanes) for span in inputs))
             for span, result in zip(outputs, as_tuple(results), strict=True):
-                (span.data + tile).scatter(positions, result)
+                (span.data + tile).scatter(queued, result.splat(self._lanes))
         self.length.set(constant(0, INT64))
 
 
-def _gather(span: Span, tile: Vector, positions: Sequence[Vector]) -> Vector:
-    gathered = Variable(span.data[0].splat(len(positions)))
+def _gather(span: Span, tile: Vector, positions: Pointer, lanes: int) -> Vector:
+    gathered = Variable(span.data[0].splat(lanes))
     with when(span.size > 1):
-        gathered.set((span.data + tile).gather(positions))
+        gathered.set((span.data + tile).gather(positions, lanes))
     return gathered.get()

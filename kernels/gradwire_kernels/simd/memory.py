@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,13 +54,13 @@ class Pointer:
         (self + index).store(vector)
 
     # Lane by lane: as fast as the gather and scatter instructions, on CPUs that have them.
-    def gather(self, indices: Sequence[Index]) -> Vector:
-        return from_lanes([self[index] for index in indices])
+    def gather(self, indices: Pointer, lanes: int) -> Vector:
+        return from_lanes([self[indices[lane]] for lane in range(lanes)])
 
-    def scatter(self, indices: Sequence[Index], vector: Vector) -> None:
-        stored = vector.astype(self.dtype).splat(len(indices))
-        for lane, index in enumerate(indices):
-            self[index] = stored.lane(lane)
+    def scatter(self, indices: Pointer, vector: Vector) -> None:
+        stored = vector.astype(self.dtype)
+        for lane in range(vector.lanes):
+            self[indices[lane]] = stored.lane(lane)
 
     def if_else(self, condition: Vector, otherwise: Pointer) -> Pointer:
         return Pointer(builder().select(condition.value, self._as(1), otherwise._as(1)), self.dtype)

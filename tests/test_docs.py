@@ -1,0 +1,49 @@
+"""The manual's snippets and the examples run, and the op reference is current."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gradwire.http import DEFAULT_URL
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SNIPPETS = [
+    pytest.param(code, id=page.name)
+    for page in PAGES
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+]
+
+
+def output_of(script, *arguments):
+    command = [sys.executable, ROOT / script, *arguments]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("code", SNIPPETS)
+def test_snippet_prints_what_it_says(code, url, capsys):
+    exec(code.replace(DEFAULT_URL, url), {})
+    printed = capsys.readouterr().out
+    assert printed
+    for promised in re.findall(r"print\(error\)  # (.*)", code):
+        assert promised in printed
+
+
+def test_the_readmes_curl_request(http):
+    path, body = re.search(r"curl \S+8000(\S+).*?-d '(.*?)'", PAGES[0].read_text(), re.S).groups()
+    assert http.post(path, json=json.loads(body)).json() == {"out": pytest.approx(0.2261926163)}
+
+
+def test_the_example_finds_the_exact_optimum(url):
+    lines = output_of("examples/fit_gamma.py", url).splitlines()
+    fitted, exact = (np.array(re.findall(r"[\d.]+", line), float) for line in lines)
+    np.testing.assert_allclose(fitted, exact, atol=0.05)
+
+
+def test_the_op_reference_is_current():
+    assert (ROOT / "docs/ops.md").read_text() == output_of("docs/make_reference.py")
