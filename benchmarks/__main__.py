@@ -62,13 +62,13 @@ def main() -> None:
     if arguments.threads:
         # The one control that all the libraries heed, if it is set before they load.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
-    from . import gradients
+    from . import gradients, samplers
 
     print(f"{'op':42} {'dtype':8} {'ours, ms':>9} {'ratio':>7}  peers, ms")
     all_agree = True
     with ExitStack() as stack:
         gw = Client(stack.enter_context(serving())) if arguments.http else LocalClient()
-        for family in (gradients,):
+        for family in (gradients, samplers):
             rows = [
                 _compare(gw, case, dtype)
                 for dtype in arguments.dtypes

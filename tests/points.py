@@ -1,4 +1,4 @@
-"""Random inputs for the gradient ops, as dicts of float64 arrays."""
+"""Random inputs for the ops, as dicts of arrays."""
 
 import numpy as np
 from scipy import special
@@ -50,3 +50,15 @@ def dirichlet_rows(rng, count):
     draws = rng.gamma(alpha)
     x = draws / draws.sum(-1, keepdims=True)
     return {"dout": rng.normal(size=alpha.shape), "x": x, "alpha": alpha}
+
+
+def ranges(*row, **bounds):
+    """A maker of tensors that are log-uniform within (low, high) or (low, high, dtype)."""
+
+    def draw(rng, count):
+        return {
+            name: log_uniform(rng, low, high, (count, *row)).astype(*dtype or [float])
+            for name, (low, high, *dtype) in bounds.items()
+        }
+
+    return draw

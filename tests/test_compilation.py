@@ -45,7 +45,9 @@ def test_the_cache_hits_until_any_kernel_source_changes(tmp_path):
 
 def results_of_every_op(client):
     return {
-        f"{name} {dtype}": stacked(getattr(client, name)(**record.inputs(7, 3000, dtype)))
+        f"{name} {dtype}": stacked(
+            getattr(client, name)(**record.inputs(7, 3000, dtype), **record.options)
+        )
         for name, record in RECORDS.items()
         for dtype in ("float32", "float64")
     }

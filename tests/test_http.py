@@ -58,7 +58,7 @@ def test_non_finite_json_values_are_strings_both_ways(http):
 @pytest.mark.parametrize(
     ("text", "status", "code", "detail"),
     [
-        ("", 400, "malformed_body", "not valid JSON"),
+        ("", 422, "invalid_argument", "missing tensor 'alpha'"),
         ('{"alpha": [1, 2', 400, "malformed_body", "line 1 column 16"),
         ("[" * 100_000, 400, "malformed_body", "not valid JSON"),
         ("[1, 2]", 400, "malformed_body", "must be a JSON object"),

@@ -114,5 +114,5 @@ def test_a_bound_between_tensors_names_both_elements(gw):
 
 @pytest.mark.parametrize("shape", [(), (1,), (4, 1), (4, 0)])
 def test_a_dirichlet_needs_two_components(gw, shape):
-    with pytest.raises(ShapeError, match="at least 2 components"):
+    with pytest.raises(ShapeError, match="length of 2 or more"):
         gw.dirichlet_backward(np.ones(shape), 1, 1)

@@ -21,16 +21,19 @@ from .errors import (
 from .http import AsyncClient, Client
 from .ops.arguments import Tensor
 from .ops.gradients import BetaGrad
+from .ops.sampling import BetaRsample, GammaRsample
 
 __all__ = [
     "ArgumentError",
     "AsyncClient",
     "AuthenticationError",
     "BetaGrad",
+    "BetaRsample",
     "Client",
     "ConfigurationError",
     "DomainError",
     "DtypeError",
+    "GammaRsample",
     "GradwireError",
     "LimitError",
     "MalformedBodyError",

@@ -8,72 +8,34 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
+import secrets
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from .errors import ArgumentError, GradwireError, OptionError, quoted
+from .parameters import Query, as_input, as_option, expanded, option_text
 from .shapes import ShapeRule, broadcast
-from .tensors import FLOATS, INTEGERS, Array, as_arrays
+from .tensors import Array, as_arrays
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_RELATIONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
-
-
-@dataclass(frozen=True)
-class Domain:
-    """Bounds on every element of a tensor: numbers, or the names of other tensors.
-
-    NaN is outside any domain, and so is an infinity unless a bound admits it.
-    """
-
-    gt: float | str | None = None
-    ge: float | str | None = None
-    lt: float | str | None = None
-    le: float | str | None = None
-
-    def conditions(self) -> list[tuple[str, float | str]]:
-        """(relation, limit) pairs, with relations named as in the operator module."""
-        stated = [(name, limit) for name, limit in vars(self).items() if limit is not None]
-        if self.gt is None and self.ge is None:
-            stated.append(("gt", -math.inf))
-        if self.lt is None and self.le is None:
-            stated.append(("lt", math.inf))
-        return stated
-
-    def __str__(self) -> str:
-        conditions = self.conditions()
-        bounds = [(name, limit) for name, limit in conditions if limit not in (math.inf, -math.inf)]
-        words = [f"{_RELATIONS[name]} {limit}" for name, limit in bounds]
-        if len(bounds) < len(conditions):
-            words.insert(0, "finite or -inf" if self.ge == -math.inf else "finite")
-        return " and ".join(words)
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    domain: Domain | None
-    dtypes: tuple[str, ...] = FLOATS + INTEGERS
+# Fills in tensors that a call leaves out and that have no plain default. It may change options.
+Completion = Callable[[dict[str, Array], dict[str, Any]], None]
 
 
 class BlockingCaller:
     """A client whose ops return their results."""
 
-    def _call(self, op: Op[..., Any], tensors: dict[str, Array], options: dict[str, Any]) -> Any:
+    def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
         raise NotImplementedError
 
 
 class AsyncCaller:
     """A client whose ops are coroutines."""
 
-    async def _call(
-        self, op: Op[..., Any], tensors: dict[str, Array], options: dict[str, Any]
-    ) -> Any:
+    async def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
         raise NotImplementedError
 
 
@@ -85,17 +47,21 @@ class Op(Generic[Parameters, Result]):
         declared: Callable[Concatenate[Any, Parameters], Result],
         shapes: ShapeRule,
         example: Mapping[str, Any],
+        dtype: str | None,
+        complete: Completion | None,
     ) -> None:
         self.name = declared.__name__
         self.doc = inspect.getdoc(declared) or ""
-        self.shapes = shapes
-        self.example = example
+        self.shapes, self.example, self.dtype, self.complete = shapes, example, dtype, complete
         signature = inspect.signature(declared)
-        _, *parameters = signature.parameters.values()
-        self.options = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
-        self.inputs = {p.name: _input(p) for p in parameters if p.name not in self.options}
+        self.signature = signature.replace(parameters=list(expanded(signature)))
+        _, *parameters = self.signature.parameters.values()
+        self.options = {p.name: as_option(p) for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self.inputs = {p.name: as_input(p) for p in parameters if p.name not in self.options}
+        self.whole_inputs = {name for name, tensor in self.inputs.items() if tensor.whole}
         self._result_type = signature.return_annotation
         self.outputs: tuple[str, ...] = getattr(self._result_type, "_fields", ("out",))
+        declared.__signature__ = self.signature  # type: ignore[attr-defined]
 
         @functools.wraps(declared)
         def blocking(client: BlockingCaller, /, *arguments: Any, **keywords: Any) -> Any:
@@ -129,23 +95,34 @@ class Op(Generic[Parameters, Result]):
 
     def _bind(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[dict[str, Array], dict[str, Any]]:
+    ) -> tuple[dict[str, Array], Query]:
         """Sort a call's arguments into tensors and options. The service checks the rest."""
         if len(arguments) > len(self.inputs):
             expected = ", ".join(self.inputs)
             raise ArgumentError(f"takes the tensors {expected}, but got {len(arguments)}")
-        tensors, options = dict(zip(self.inputs, arguments, strict=False)), {}
+        tensors, query = dict(zip(self.inputs, arguments, strict=False)), Query()
         for name, value in keywords.items():
             if name in tensors:
                 raise ArgumentError(f"{name} is given twice")
             if name in self.inputs:
                 tensors[name] = value
-            elif name in self.options:
-                options[name] = value
-            else:
+            elif name not in self.options:
                 known = ", ".join([*self.inputs, *self.options])
                 raise OptionError(f"unknown argument {quoted(name)}; expected one of: {known}")
-        return as_arrays(tensors), options
+            elif value is not None:
+                query[name] = option_text(name, self.options[name], value)
+        given = {
+            name: value
+            for name, value in tensors.items()
+            if value is not None or self.inputs[name].required
+        }
+        return as_arrays(given, self.whole_inputs), self.seeded(query)
+
+    def seeded(self, query: Query) -> Query:
+        """The options, with a fresh seed if the op takes one and has none."""
+        if "seed" in self.options and "seed" not in query:
+            return {**query, "seed": [str(secrets.randbits(64))]}
+        return query
 
     def result(self, outputs: Sequence[Array]) -> Any:
         """One output bare, several as the declared NamedTuple."""
@@ -158,13 +135,15 @@ class Op(Generic[Parameters, Result]):
         return error
 
 
-def _input(parameter: inspect.Parameter) -> Input:
-    notes = getattr(parameter.annotation, "__metadata__", ())
-    return Input(parameter.name, next((n for n in notes if isinstance(n, Domain)), None))
-
-
 def op(
-    *, example: Mapping[str, Any], shapes: ShapeRule = broadcast
+    *,
+    example: Mapping[str, Any],
+    shapes: ShapeRule = broadcast,
+    dtype: str | None = None,
+    complete: Completion | None = None,
 ) -> Callable[[Callable[Concatenate[Any, Parameters], Result]], Op[Parameters, Result]]:
-    """Declare an op. Parameters before `*` are tensors; those after it are options."""
-    return lambda declared: Op(declared, shapes, example)
+    """Declare an op. Parameters before `*` are tensors; those after it are options.
+
+    The results have the dtype that a `dtype` option asks for, else this one, else the inputs'.
+    """
+    return lambda declared: Op(declared, shapes, example, dtype, complete)

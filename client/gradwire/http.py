@@ -20,6 +20,7 @@ from .errors import (
     quoted,
 )
 from .ops import Ops
+from .parameters import Query
 from .tensors import Array
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -47,9 +48,9 @@ def _httpx_settings(base_url: str, api_key: str | None, timeout: float | None) -
 class _Exchange:
     """One call: the request to send, and the reply as it arrives."""
 
-    def __init__(self, op: Op[..., Any], tensors: dict[str, Array], options: dict[str, Any]):
+    def __init__(self, op: Op[..., Any], tensors: dict[str, Array], query: Query):
         self._op = op
-        self._options = options
+        self._query = query
         self._parts = arrow.encode(tensors)
 
     def content(self) -> Iterator[memoryview]:
@@ -63,7 +64,7 @@ class _Exchange:
         return {
             "method": "POST",
             "url": f"/v1/ops/{self._op.name}",
-            "params": self._options or None,
+            "params": self._query or None,
             "headers": {"Content-Length": str(sum(map(len, self._parts)))},
             "content": content,
         }
@@ -117,8 +118,8 @@ class Client(Ops, BlockingCaller):
     ) -> None:
         self._http = httpx.Client(**_httpx_settings(base_url, api_key, timeout))
 
-    def _call(self, op: Op[..., Any], tensors: dict[str, Array], options: dict[str, Any]) -> Any:
-        exchange = _Exchange(op, tensors, options)
+    def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
+        exchange = _Exchange(op, tensors, query)
         request = exchange.request(exchange.content())
         with _transport_errors(self._http), self._http.stream(**request) as response:
             body = _buffer_for(response)
@@ -148,10 +149,8 @@ class AsyncClient(Ops, AsyncCaller):
     ) -> None:
         self._http = httpx.AsyncClient(**_httpx_settings(base_url, api_key, timeout))
 
-    async def _call(
-        self, op: Op[..., Any], tensors: dict[str, Array], options: dict[str, Any]
-    ) -> Any:
-        exchange = _Exchange(op, tensors, options)
+    async def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
+        exchange = _Exchange(op, tensors, query)
         with _transport_errors(self._http):
             async with self._http.stream(**exchange.request(exchange.async_content())) as response:
                 body = _buffer_for(response)

@@ -1,20 +1,32 @@
-"""Shape rules. Each gives the shape of an op's results, and its docstring is shown to users."""
+"""Shape rules. Each lays out a call, and its docstring is shown to users."""
 
 from collections.abc import Callable, Mapping
 from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from .errors import ShapeError
+from .errors import OptionError, ShapeError
 
 Shape = tuple[int, ...]
-ShapeRule = Callable[[Mapping[str, Shape]], Shape]
+Shapes = Mapping[str, Shape]
+Options = Mapping[str, Any]
 
 
-def _listed(shapes: Mapping[str, Shape]) -> str:
+class Layout(NamedTuple):
+    """Inputs broadcast to batch + row, and outputs have the shape batch + output_row."""
+
+    batch: Shape
+    row: Shape = ()
+    output_row: Shape = ()
+
+
+ShapeRule = Callable[[Shapes, Options], Layout]
+
+
+def _listed(shapes: Shapes) -> str:
     return ", ".join(f"{name} {shape}" for name, shape in shapes.items())
 
 
-def broadcast(shapes: Mapping[str, Shape]) -> Shape:
-    """The inputs broadcast, and each output has the broadcast shape."""
+def _broadcast(shapes: Shapes) -> Shape:
     # Not np.broadcast_shapes, which calls a result too large to allocate a mismatch.
     result = []
     for lengths in zip_longest(*map(reversed, shapes.values()), fillvalue=1):
@@ -25,9 +37,53 @@ def broadcast(shapes: Mapping[str, Shape]) -> Shape:
     return tuple(reversed(result))
 
 
-def simplex_rows(shapes: Mapping[str, Shape]) -> Shape:
+def _rows(shapes: Shapes, shortest: int) -> tuple[Shape, Shape]:
+    shape = _broadcast(shapes)
+    if not shape or shape[-1] < shortest:
+        raise ShapeError(
+            f"the last axis must have a length of {shortest} or more: {_listed(shapes)}"
+        )
+    return shape[:-1], shape[-1:]
+
+
+def _sized(batch: Shape, shapes: Shapes, options: Options) -> Shape:
+    size: Shape | None = options["size"]
+    if size is None:
+        return batch
+    pairs = zip(reversed(batch), reversed(size), strict=False)
+    if len(batch) > len(size) or any(given not in (1, wanted) for given, wanted in pairs):
+        raise ShapeError(f"the parameters do not broadcast to size {size}: {_listed(shapes)}")
+    return size
+
+
+def broadcast(shapes: Shapes, options: Options) -> Layout:
+    """The inputs broadcast, and each output has the broadcast shape."""
+    return Layout(_broadcast(shapes))
+
+
+def simplex_rows(shapes: Shapes, options: Options) -> Layout:
     """The inputs broadcast to (..., k), with k >= 2; the output has that shape."""
-    shape = broadcast(shapes)
-    if not shape or shape[-1] < 2:
-        raise ShapeError(f"the last axis must hold at least 2 components: {_listed(shapes)}")
-    return shape
+    batch, row = _rows(shapes, shortest=2)
+    return Layout(batch, row, row)
+
+
+def draws(shapes: Shapes, options: Options) -> Layout:
+    """The parameters broadcast with each other and to `size`; each output has that shape."""
+    return Layout(_sized(_broadcast(shapes), shapes, options))
+
+
+def simplex_draws(shapes: Shapes, options: Options) -> Layout:
+    """alpha is (..., k), with k >= 2. The leading axes broadcast to `size`, and k follows."""
+    batch, row = _rows(shapes, shortest=2)
+    return Layout(_sized(batch, shapes, options), row, row)
+
+
+def index_draws(shapes: Shapes, options: Options) -> Layout:
+    """weights is (..., k). The leading axes broadcast to `size`, and num_samples follows."""
+    batch, row = _rows(shapes, shortest=1)
+    samples = options["num_samples"]
+    if samples > row[0] and not options["replacement"]:
+        raise OptionError(
+            f"num_samples = {samples} is more than the {row[0]} weights, without replacement"
+        )
+    return Layout(_sized(batch, shapes, options), row, (samples,))

@@ -1,24 +1,18 @@
-"""What an op's formulas give to an engine, and what an engine offers to an op.
-
-Formulas and ops know nothing of threads, shapes or devices; engines know no mathematics.
-"""
+"""What a formula gives to an engine. Formulas know nothing of threads, shapes or devices."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from numpy.typing import NDArray
-
-from .simd.emit import Dtype
+from .simd.memory import Index
 from .simd.vector import Vector
 
-Array = NDArray[Any]
 Results = Vector | tuple[Vector, ...]
-Case = tuple[Vector, Callable[[], Results]]
+Case = tuple[Vector, Callable[[], "Results | Attempt"]]
 Tiers = Mapping[float, int]  # The number of terms for loads up to each limit; the last is inf.
 
 
@@ -35,7 +29,7 @@ class Piecewise:
     def then(self, finish: Callable[..., Results]) -> Piecewise:
         """The same regimes, each with `finish` applied to its results."""
 
-        def finished(branch: Callable[[], Results]) -> Callable[[], Results]:
+        def finished(branch: Callable[[], Any]) -> Callable[[], Results]:
             return lambda: finish(*as_tuple(branch()))
 
         return Piecewise(*zip(self.masks, map(finished, self.branches), strict=True))
@@ -55,8 +49,25 @@ def as_tuple(results: Results) -> tuple[Vector, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-# A module-level function from one vector per input to one per output.
-Formula = Callable[..., Results | Piecewise]
+@dataclass(frozen=True)
+class Attempt:
+    """Results that stand where accepted. Elsewhere the formula runs again, with fresh draws."""
+
+    accepted: Vector
+    results: Results
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Results that exist only where valid. Any other element fails the call."""
+
+    valid: Vector
+    results: Results
+
+
+# A module-level function from one vector per input to one per output. It may also ask, by
+# keyword-only parameters, for `random`, a Random, and `result`, the first output's dtype.
+Formula = Callable[..., Results | Piecewise | Attempt | Checked]
 
 
 class Row(Protocol):
@@ -64,54 +75,9 @@ class Row(Protocol):
 
     @property
     def size(self) -> Vector: ...
-    def __getitem__(self, index: Vector) -> Vector: ...
-    def __setitem__(self, index: Vector, value: Vector) -> None: ...
+    def __getitem__(self, index: Index) -> Vector: ...
+    def __setitem__(self, index: Index, value: Vector) -> None: ...
 
 
 # A module-level function of one Row per input and then one per output, which it fills.
 RowFormula = Callable[..., None]
-
-
-class Bound(NamedTuple):
-    """A condition on every element of one input, such as `total > alpha`."""
-
-    argument: str
-    relation: str  # A comparison in the operator module: "gt", "le", ...
-    limit: float | str  # A number, or the name of another input.
-
-
-class OutOfDomainError(ValueError):
-    """Some element breaks a Bound. The kernel stops there, without saying which."""
-
-
-class Block(Protocol):
-    """A piece of one call, in which every tensor is flat and holds whole rows.
-
-    An input has one element for each of the block's, or a single one for all. A formula's
-    inputs are checked against the call's bounds on the arguments that share their names.
-    """
-
-    def temporary(self, dtype: Dtype) -> Array: ...
-    def map(self, formula: Formula, inputs: Sequence[Array], outputs: Sequence[Array]) -> None: ...
-    def map_rows(
-        self, formula: RowFormula, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> None: ...
-
-
-@dataclass(frozen=True)
-class Op:
-    """`compute(block, *inputs, *outputs)` fills one block of the outputs."""
-
-    compute: Callable[..., None]
-    whole_rows: bool = False
-
-
-def elementwise(*formulas: Formula) -> Op:
-    """An op with one formula for each output, each a function of all the inputs."""
-
-    def compute(block: Block, *arrays: Array) -> None:
-        inputs, outputs = arrays[: -len(formulas)], arrays[-len(formulas) :]
-        for formula, output in zip(formulas, outputs, strict=True):
-            block.map(formula, inputs, (output,))
-
-    return Op(compute)

@@ -1,29 +1,34 @@
 """Checks a formula's inputs against their bounds, in the pass that reads them anyway."""
 
-import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
-from .formula import Bound
+import numpy as np
+
+from .op import Bound
 from .simd.emit import BOOL
-from .simd.memory import Variable
-from .simd.vector import Vector, any_lane, constant
+from .simd.floats import floor
+from .simd.vector import Vector, constant
 
 
-class Guard:
+def _holds(value: Vector, relation: str, limit: Vector | float) -> Vector | bool:
+    is_integer = value.dtype.kind != "f"
+    if relation == "whole":
+        return is_integer or floor(value) == value
+    compare = getattr(operator, relation)
+    if is_integer and not isinstance(limit, Vector):
+        info = np.iinfo(value.dtype)
+        if not info.min <= limit <= info.max:
+            return bool(compare(info.min, limit))
+    return compare(value, limit)  # type: ignore[no-any-return]
+
+
+def within_bounds(bounds: Sequence[Bound], inputs: Mapping[str, Vector]) -> Vector:
     """Formulas still run on bad values, so they must end in bounded time on any input."""
-
-    def __init__(self, formula: Callable[..., object], bounds: Sequence[Bound]) -> None:
-        self._names = list(inspect.signature(formula).parameters)
-        self._bounds = bounds
-        self.failed = Variable(constant(False, BOOL))
-
-    def check(self, values: list[Vector]) -> list[Vector]:
-        inputs = dict(zip(self._names, values, strict=False))
-        inside = constant(True, BOOL)
-        for argument, relation, limit in self._bounds:
-            if argument in inputs:
-                other = inputs[limit] if isinstance(limit, str) else limit
-                inside &= getattr(operator, relation)(inputs[argument], other)
-        self.failed.set(self.failed.get() | any_lane(~inside))
-        return values
+    inside = constant(True, BOOL)
+    for argument, relation, limit in bounds:
+        if argument in inputs:
+            inside &= _holds(
+                inputs[argument], relation, inputs[limit] if isinstance(limit, str) else limit
+            )
+    return inside

@@ -22,6 +22,7 @@ from .forms import Forms
 from .runner import Runner
 from .settings import ServiceSettings
 from .transport import PartsResponse, error_response, problem, read_body
+from .validation import checked_options
 from .worker import Worker
 
 
@@ -31,11 +32,6 @@ def _find_op(name: str) -> Op[..., Any]:
         hint = f"did you mean {similar[0]}?" if similar else "GET /v1/ops lists them"
         raise UnknownOpError(f"there is no op {quoted(name)}; {hint}")
     return OPS[name]
-
-
-def _query_options(request: Request) -> dict[str, Any]:
-    query = request.query_params
-    return {name: values if len(values := query.getlist(name)) > 1 else values[0] for name in query}
 
 
 class _Service:
@@ -69,15 +65,18 @@ class _Service:
 
     async def _answer(self, op: Op[..., Any], request: Request) -> Response:
         form = self._forms.for_content_type(request.headers.get("content-type", ""))
-        options = _query_options(request)
+        given = request.query_params
+        options = checked_options(op, op.seeded({name: given.getlist(name) for name in given}))
+        headers = {"Gradwire-Seed": str(options["seed"])} if "seed" in options else {}
 
         def job() -> list[memoryview]:
-            outputs = self._runner.run(op, form.decode(body), options, form.max_output_bytes)
+            tensors = form.decode(body, op.whole_inputs) if body.size else {}
+            outputs = self._runner.run(op, tensors, options, form.max_output_bytes)
             return form.encode(dict(zip(op.outputs, outputs, strict=True)))
 
         with self._worker.place_in_queue():
             body = await read_body(request, form.max_body_bytes, self._settings.read_timeout)
-            return PartsResponse(await self._worker.run(job), form.media_type)
+            return PartsResponse(await self._worker.run(job), form.media_type, headers)
 
     def list_ops(self, request: Request) -> dict[str, Any]:
         """Every op, with its inputs, shapes, dtypes, options and outputs."""

@@ -17,9 +17,9 @@ COMPONENTS = {
     "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
     "schemas": {
         "Tensor": {
-            "description": "A number, or a rectangular nest of lists of numbers.",
+            "description": "A number or a rectangular nest of lists. Only results are boolean.",
             "anyOf": [
-                {"type": "number"},
+                {"type": ["number", "boolean"]},
                 {"type": "string", "enum": list(json_form.NON_FINITE)},
                 {"type": "array", "items": _TENSOR},
             ],
@@ -43,7 +43,13 @@ def describe(op: Op[..., Any]) -> dict[str, Any]:
         "name": op.name,
         "description": op.doc,
         "inputs": [
-            {"name": name, "dtypes": tensor.dtypes, "domain": str(tensor.domain or "any")}
+            {
+                "name": name,
+                "dtypes": tensor.dtypes,
+                "domain": str(tensor.domain or "any"),
+                "required": tensor.required,
+                "default": tensor.default,
+            }
             for name, tensor in op.inputs.items()
         ],
         "shapes": inspect.getdoc(op.shapes),
@@ -53,11 +59,11 @@ def describe(op: Op[..., Any]) -> dict[str, Any]:
     }
 
 
-def _content(members: dict[str, Any], **json_extras: Any) -> dict[str, Any]:
+def _content(members: dict[str, Any], required: list[str], **json_extras: Any) -> dict[str, Any]:
     schema = {
         "type": "object",
         "properties": members,
-        "required": list(members),
+        "required": required,
         "additionalProperties": False,
     }
     return {json_form.MEDIA_TYPE: {"schema": schema, **json_extras}, arrow.MEDIA_TYPE: _ARROW_BODY}
@@ -69,6 +75,7 @@ def openapi_path(op: Op[..., Any]) -> dict[str, Any]:
     inputs = {
         i["name"]: {**_TENSOR, "description": f"Domain: {i['domain']}."} for i in entry["inputs"]
     }
+    required = [name for name, tensor in op.inputs.items() if tensor.required]
     outputs = dict.fromkeys(op.outputs, _TENSOR)
     failure = {PROBLEM_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     operation = {
@@ -81,9 +88,15 @@ def openapi_path(op: Op[..., Any]) -> dict[str, Any]:
             {"name": name, "in": "query", "schema": schema}
             for name, schema in entry["options"].items()
         ],
-        "requestBody": {"required": True, "content": _content(inputs, example=op.example)},
+        "requestBody": {
+            "required": bool(required),
+            "content": _content(inputs, required, example=op.example),
+        },
         "responses": {
-            "200": {"description": "The outputs, by name.", "content": _content(outputs)},
+            "200": {
+                "description": "The outputs, by name.",
+                "content": _content(outputs, list(outputs)),
+            },
             "default": {"description": "What went wrong.", "content": failure},
         },
     }

@@ -1,16 +1,17 @@
 """Hands an op's domains to the kernels, and finds the element at fault when they refuse."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from gradwire import DomainError
 from gradwire.declaration import Op
-from gradwire.tensors import Array, Dtype, element
-from gradwire_kernels import Bound
+from gradwire.shapes import Shape
+from gradwire.tensors import Array, element
+from gradwire_kernels import Bound, Call, RefusedError
 
 
 @cache
@@ -25,21 +26,47 @@ def bounds(op: Op[..., Any]) -> tuple[Bound, ...]:
     return tuple(sorted(every, key=lambda bound: isinstance(bound.limit, str)))
 
 
-def _described(name: str, tensor: Array, broadcast_index: tuple[int, ...]) -> str:
-    own_axes = broadcast_index[len(broadcast_index) - tensor.ndim :]
-    index = tuple(at % length for at, length in zip(own_axes, tensor.shape, strict=True))
+def _own_index(shape: Shape, broadcast_index: Sequence[SupportsIndex]) -> tuple[int, ...]:
+    own_axes = broadcast_index[len(broadcast_index) - len(shape) :]
+    return tuple(int(at) % length for at, length in zip(own_axes, shape, strict=True))
+
+
+def _described(name: str, tensor: Array, broadcast_index: Sequence[SupportsIndex]) -> str:
+    index = _own_index(tensor.shape, broadcast_index)
     return f"{element(name, index)} is {tensor[index]!s}"
 
 
-def check_domains(op: Op[..., Any], tensors: Mapping[str, Array], dtype: Dtype) -> None:
-    """Raise for the first element that is out of bounds, as the kernels see it in `dtype`."""
-    arrays = {name: tensor.astype(dtype, copy=False) for name, tensor in tensors.items()}
-    for name, relation, limit in bounds(op):
+def _holds(values: Array, relation: str, limit: Array | float) -> Array:
+    if relation == "whole":
+        return np.asarray(values.dtype.kind != "f" or np.floor(values) == values)
+    return np.asarray(getattr(operator, relation)(values, limit))
+
+
+@np.errstate(all="ignore")
+def check_domains(op: Op[..., Any], call: Call, inputs: Sequence[Array]) -> None:
+    """Raise for the first element that is out of bounds, in the dtype that the kernels read."""
+    read = zip(op.inputs, inputs, call.input_dtypes, strict=True)
+    arrays = {name: tensor.astype(dtype, copy=False) for name, tensor, dtype in read}
+    for name, relation, limit in call.bounds:
         involved = [name, limit] if isinstance(limit, str) else [name]
-        other = arrays[limit] if isinstance(limit, str) else limit
-        inside = np.asarray(getattr(operator, relation)(arrays[name], other))
+        inside = _holds(arrays[name], relation, arrays[limit] if isinstance(limit, str) else limit)
         if not inside.all():
-            index = tuple(map(int, np.unravel_index(inside.argmin(), inside.shape)))
+            index = np.unravel_index(inside.argmin(), inside.shape)
             found = " and ".join(_described(each, arrays[each], index) for each in involved)
-            rounding = "" if dtype == np.float64 else f" in {dtype}"
-            raise DomainError(f"{name} must be {op.inputs[name].domain}, but {found}{rounding}")
+            rounding = f" in {arrays[name].dtype}" if arrays[name].itemsize < 8 else ""
+            message = f"{name} must be {op.inputs[name].domain}, but {found}{rounding}"
+            raise DomainError(message) from None
+
+
+def refusal(
+    op: Op[..., Any], call: Call, inputs: Sequence[Array], error: RefusedError
+) -> DomainError:
+    """Names the inputs of the item that was refused."""
+    index = np.unravel_index(error.item, call.batch)
+    found = [
+        element(name, _own_index(tensor.shape[:-1], index))
+        if call.row
+        else _described(name, tensor, index)
+        for name, tensor in zip(op.inputs, inputs, strict=True)
+    ]
+    return DomainError(f"{error}, {'in' if call.row else 'where'} {' and '.join(found)}")

@@ -2,14 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from gradwire import ArgumentError, DomainError, DtypeError, MalformedBodyError, ShapeError
 from gradwire.errors import quoted
-from gradwire.tensors import MAX_RANK, Array, element
+from gradwire.tensors import MAX_RANK, Array, as_array, element
 
 MEDIA_TYPE = "application/json"
 NON_FINITE = ("NaN", "Infinity", "-Infinity")
@@ -42,7 +42,7 @@ def _flatten(name: str, value: Any) -> tuple[list[Any], list[int]]:
     return items, shape
 
 
-def _tensor(name: str, value: Any) -> Array:
+def _tensor(name: str, value: Any, whole: bool) -> Array:
     items, shape = _flatten(name, value)
     for position, item in enumerate(items):
         if type(item) not in (int, float) and item not in NON_FINITE:
@@ -50,23 +50,29 @@ def _tensor(name: str, value: Any) -> Array:
             if type(item) is list:
                 raise ShapeError(f"{name} is not rectangular: {where} is a list")
             raise DtypeError(f"{where} must be a number, not {quoted(item)}")
+    if whole:
+        numbers = [float(item) if item in NON_FINITE else item for item in items]
+        return as_array(name, numbers, whole).reshape(shape)
     try:
         return np.array(items, np.float64).reshape(shape)
     except OverflowError:
         raise DomainError(f"{name} holds an integer too large for float64") from None
 
 
-def decode(body: Array) -> dict[str, Array]:
+def decode(body: Array, whole: Container[str]) -> dict[str, Array]:
+    """Numbers become float64, except in the tensors named as `whole`."""
     try:
         members = json.loads(body.tobytes(), object_pairs_hook=_without_duplicates)
     except (ValueError, RecursionError) as error:
         raise MalformedBodyError(f"the body is not valid JSON: {error}") from None
     if not isinstance(members, dict):
         raise MalformedBodyError("the body must be a JSON object, with a member for each tensor")
-    return {name: _tensor(name, value) for name, value in members.items()}
+    return {name: _tensor(name, value, name in whole) for name, value in members.items()}
 
 
 def _nested(tensor: Array) -> Any:
+    if tensor.dtype.name == "bfloat16":
+        tensor = tensor.astype(np.float32)
     if np.isfinite(tensor).all():
         return tensor.tolist()
     spell = np.frompyfunc(lambda x: x if math.isfinite(x) else json.dumps(x), 1, 1)

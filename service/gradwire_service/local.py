@@ -4,10 +4,12 @@ from typing import Any, Self
 
 from gradwire.declaration import BlockingCaller, Op
 from gradwire.ops import Ops
+from gradwire.parameters import Query
 from gradwire.tensors import Array
 
 from .runner import Runner
 from .settings import ComputeSettings, Device
+from .validation import checked_options
 
 
 class LocalClient(Ops, BlockingCaller):
@@ -27,8 +29,8 @@ class LocalClient(Ops, BlockingCaller):
             ComputeSettings.load(device=device, threads=threads, max_output_bytes=max_output_bytes)
         )
 
-    def _call(self, op: Op[..., Any], tensors: dict[str, Array], options: dict[str, Any]) -> Any:
-        return op.result(self._runner.run(op, tensors, options))
+    def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
+        return op.result(self._runner.run(op, tensors, checked_options(op, query)))
 
     def close(self) -> None:
         """There is nothing to release; this lets a LocalClient stand in for a Client."""

@@ -2,26 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 import gradwire_kernels as kernels
 from gradwire import ConfigurationError, LimitError
 from gradwire.declaration import Op
-from gradwire.shapes import Shape
-from gradwire.tensors import Array, Dtype, promote_to_float
+from gradwire.tensors import Array
 
-from .domains import bounds, check_domains
+from .domains import check_domains, refusal
+from .planning import plan
 from .settings import ComputeSettings
-from .validation import check_tensors, checked_options
 
-
-@lru_cache(maxsize=4096)
-def _layout(op: Op[..., Any], *specs: tuple[str, Dtype, Shape]) -> tuple[Shape, Dtype]:
-    """The shape and dtype of the results. Cached, as loops repeat the same call."""
-    check_tensors(op, {name: (dtype, shape) for name, dtype, shape in specs})
-    shape = op.shapes({name: shape for name, _, shape in specs})
-    return shape, promote_to_float(dtype for _, dtype, _ in specs)
+_STREAM_OPTIONS = ("seed", "offset")
 
 
 class Runner:
@@ -38,24 +32,33 @@ class Runner:
         options: Mapping[str, Any],
         max_output_bytes: float = math.inf,
     ) -> list[Array]:
-        checked_options(op, options)
-        shape, dtype = _layout(op, *[(name, t.dtype, t.shape) for name, t in tensors.items()])
-        # An empty axis does not excuse the others: NumPy could not even describe such an array.
-        size = math.prod(filter(None, shape)) * dtype.itemsize * len(op.outputs)
+        """`options` are as `checked_options` gives them."""
+        if op.complete:
+            tensors, options = dict(tensors), dict(options)
+            op.complete(tensors, options)
+        call, promoted, shape, size = plan(
+            op,
+            tuple([(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]),
+            tuple([item for item in options.items() if item[0] not in _STREAM_OPTIONS]),
+        )
         limit = min(max_output_bytes, self.max_output_bytes)
         if size > limit:
             raise LimitError(f"a result of shape {shape} takes {size} bytes; the limit is {limit}")
+        inputs = [
+            tensors[name] if name in tensors else np.array(tensor.default, promoted)
+            for name, tensor in op.inputs.items()
+        ]
         if 0 in shape:
             # No kernel will run, so none will look at the values.
-            check_domains(op, tensors, dtype)
-        inputs = [tensors[name] for name in op.inputs]
+            check_domains(op, call, inputs)
         try:
-            return self.engine.run(
-                kernels.OPS[op.name], inputs, shape, dtype, len(op.outputs), bounds(op)
-            )
-        except kernels.OutOfDomainError:
-            pass
+            return self.engine.run(kernels.OPS[op.name], call, inputs, options)
         except MemoryError:
             raise LimitError(f"there is no memory for a result of shape {shape}") from None
-        check_domains(op, tensors, dtype)
-        raise AssertionError("a kernel refused values that are within their bounds")
+        except kernels.RefusedError as error:
+            # Another block may hold a value that is bad in itself, which is the plainer fault.
+            check_domains(op, call, inputs)
+            raise refusal(op, call, inputs, error) from None
+        except kernels.OutOfDomainError:
+            check_domains(op, call, inputs)
+            raise

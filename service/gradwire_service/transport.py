@@ -40,9 +40,9 @@ async def read_body(request: Request, most_bytes: int, patience: float) -> Array
 class PartsResponse(Response):
     """A body that stays in the pieces it was made in."""
 
-    def __init__(self, parts: list[memoryview], media_type: str) -> None:
+    def __init__(self, parts: list[memoryview], media_type: str, headers: dict[str, str]) -> None:
         length = {"Content-Length": str(sum(map(len, parts)))}
-        super().__init__(headers=length, media_type=media_type)
+        super().__init__(headers=headers | length, media_type=media_type)
         self._parts = parts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
 from gradwire import ArgumentError, DtypeError, GradwireError, OptionError, ShapeError
-from gradwire.declaration import Input, Op
+from gradwire.declaration import Op
 from gradwire.errors import quoted
+from gradwire.parameters import Input, Query
 from gradwire.shapes import Shape
 from gradwire.tensors import MAX_RANK, Dtype
 
@@ -26,13 +27,19 @@ def _tensor_model(tensor: Input) -> type[BaseModel]:
 
 @cache
 def _tensors_model(op: Op[..., Any]) -> type[BaseModel]:
-    fields: dict[str, Any] = {name: _tensor_model(tensor) for name, tensor in op.inputs.items()}
+    fields: dict[str, Any] = {
+        name: (_tensor_model(tensor), ... if tensor.required else None)
+        for name, tensor in op.inputs.items()
+    }
     return create_model(f"{op.name}_tensors", __config__=_CLOSED, **fields)
 
 
 @cache
 def options_model(op: Op[..., Any]) -> type[BaseModel]:
-    fields: dict[str, Any] = {name: (p.annotation, p.default) for name, p in op.options.items()}
+    fields: dict[str, Any] = {
+        name: (option.parsed_as, Field(option.default, description=option.doc))
+        for name, option in op.options.items()
+    }
     return create_model(f"{op.name}_options", __config__=_CLOSED, **fields)
 
 
@@ -61,13 +68,19 @@ def check_tensors(op: Op[..., Any], tensors: Mapping[str, tuple[Dtype, Shape]]) 
         raise _tensor_error(op, error.errors()) from None
 
 
-def checked_options(op: Op[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
+def checked_options(op: Op[..., Any], query: Query) -> dict[str, Any]:
     """Every option of the op, parsed, with the defaults filled in."""
+    options: dict[str, Any] = {}
+    for name, texts in query.items():
+        if name in op.options and op.options[name].repeats:
+            options[name] = [] if texts == [""] else texts
+        else:
+            options[name] = texts[0] if len(texts) == 1 else texts
     try:
         return vars(options_model(op).model_validate(options))
     except ValidationError as error:
         fault = error.errors()[0]
-        name = fault["loc"][0]
+        name = str(fault["loc"][0])
         if name not in op.options:
             known = f"the options are {', '.join(op.options)}" if op.options else "it takes none"
             raise OptionError(f"unknown option {quoted(name)}; {known}") from None

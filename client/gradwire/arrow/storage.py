@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 import pyarrow as pa
 
@@ -22,7 +21,7 @@ def _storage(dtype: Dtype, carrier: str) -> Storage:
 _STORAGES = [
     *(_storage(np.dtype(name), name) for name in FLOATS + INTEGERS),
     _storage(np.dtype(bool), "uint8"),
-    _storage(np.dtype(ml_dtypes.bfloat16), "uint16"),
+    _storage(np.dtype("bfloat16"), "uint16"),
     _storage(np.dtype("complex64"), "float32"),
     _storage(np.dtype("complex128"), "float64"),
 ]

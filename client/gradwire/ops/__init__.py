@@ -5,9 +5,10 @@ from typing import Any
 
 from ..declaration import Op
 from .gradients import GradientOps
+from .sampling import SamplingOps
 
 
-class Ops(GradientOps):
+class Ops(SamplingOps, GradientOps):
     """The methods that every client has."""
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Protocol, TypeAlias
 
-from ..declaration import Domain
+from ..parameters import Domain
 
 
 class _ArrayLike(Protocol):

@@ -3,7 +3,8 @@
 from math import inf
 from typing import Annotated, NamedTuple
 
-from ..declaration import Domain, op
+from ..declaration import op
+from ..parameters import Domain
 from ..shapes import simplex_rows
 from ..tensors import Array
 from .arguments import NonNegative, Positive, Tensor, UnitInterval

@@ -1,4 +1,4 @@
-"""Cuts a broadcast into rectangular blocks, each a contiguous run of the output."""
+"""Cuts a batch into rectangular blocks, each a contiguous run of the output."""
 
 import math
 from collections.abc import Iterator
@@ -6,37 +6,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formula import Array
+from ..op import Array, Shape
 from ..simd.emit import Dtype
 
 
 class Extent(NamedTuple):
-    index: tuple[int | slice, ...]  # type: ignore[assignment]
+    key: tuple[int | slice, ...]
     start: int
     stop: int
 
 
-def extents(shape: tuple[int, ...], most: int, whole_rows: bool) -> Iterator[Extent]:
-    """Blocks of at most `most` elements, or of one row if a whole row is longer."""
-    axis, inner = len(shape) - 1 - whole_rows, shape[-1] if whole_rows else 1
-    while axis >= 0 and inner * shape[axis] <= most:
-        inner *= shape[axis]
+def extents(batch: Shape, most: int) -> Iterator[Extent]:
+    """Blocks of at most `most` items."""
+    axis, inner = len(batch) - 1, 1
+    while axis >= 0 and inner * batch[axis] <= most:
+        inner *= batch[axis]
         axis -= 1
     if axis < 0:
         yield Extent((), 0, inner)
         return
-    length = shape[axis]
-    step = math.ceil(length / math.ceil(length / max(1, most // inner)))
-    for position, outer in enumerate(np.ndindex(shape[:axis])):
+    length = batch[axis]
+    step = math.ceil(length / math.ceil(length / (most // inner)))
+    for position, outer in enumerate(np.ndindex(batch[:axis])):
         for first in range(0, length, step):
             last = min(first + step, length)
             start, stop = ((position * length + edge) * inner for edge in (first, last))
             yield Extent((*outer, slice(first, last)), start, stop)
 
 
-def flat_input(tensor: Array, shape: tuple[int, ...], extent: Extent, dtype: Dtype) -> Array:
+def block_of(tensor: Array, batch: Shape, row: Shape, extent: Extent, dtype: Dtype) -> Array:
     """The block's part of an input: a view if its layout and dtype allow, else a small copy."""
-    if tensor.size != 1:
-        whole = tensor if tensor.shape == shape else np.broadcast_to(tensor, shape)
-        tensor = whole[extent.index]
-    return tensor.astype(dtype, order="C", copy=not tensor.flags.aligned).ravel()
+    if tensor.shape == batch + row:
+        tensor = tensor[(*extent.key, ...)]
+    elif math.prod(tensor.shape[: tensor.ndim - len(row)]) > 1:
+        tensor = np.broadcast_to(tensor, batch + row)[extent.key]
+    elif row:
+        tensor = np.broadcast_to(tensor.ravel(), row)
+    if tensor.dtype != dtype or not tensor.flags.aligned:
+        # A value that overflows becomes infinite, which the bounds then refuse.
+        with np.errstate(all="ignore"):
+            tensor = tensor.astype(dtype, order="C")
+    return tensor.ravel().reshape(-1, *row)

@@ -14,8 +14,9 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from ..formula import Array
+from ..op import Array
 from ..simd.emit import INT64, Dtype, emitting_into
+from ..simd.formats import HALVES, carrier
 from ..simd.memory import Pointer, Span
 from ..simd.vector import Vector
 
@@ -64,7 +65,9 @@ def compile_kernel(
     dtypes = (*input_dtypes, *output_dtypes)
     arrays = types.Tuple(
         [
-            types.Array(numba.from_dtype(dtype), 1, "C", readonly=position < len(input_dtypes))
+            types.Array(
+                numba.from_dtype(carrier(dtype)), 1, "C", readonly=position < len(input_dtypes)
+            )
             for position, dtype in enumerate(dtypes)
         ]
     )
@@ -84,9 +87,12 @@ def compile_kernel(
     body = intrinsic(lambda typing_context, given: (types.int64(arrays), generate))
     entry = FunctionType(_entry.__code__, {"body": body, "__name__": __name__})
     with _compile_lock:
-        key = (formula.__module__, formula.__qualname__, identity, str(arrays))
+        key = (formula.__module__, formula.__qualname__, identity, str(arrays), str(dtypes))
         toolchain = (_SOURCE_DIGEST, llvmlite.__version__, _target())
         digest = hashlib.sha256(repr((key, toolchain)).encode()).hexdigest()
         entry.__qualname__ = f"{formula.__name__}_{digest[:20]}"
         jit = numba.njit(types.int64(arrays), cache=True, nogil=True, no_cfunc_wrapper=True)
-        return jit(entry)  # type: ignore[no-any-return]
+        kernel: Kernel = jit(entry)
+    if any(dtype in HALVES for dtype in dtypes):
+        return lambda given: kernel(tuple(array.view(carrier(array.dtype)) for array in given))
+    return kernel

@@ -1,82 +1,204 @@
-"""The kernel that applies a formula to each element, and checks the inputs as it reads them."""
+"""The kernel that applies a formula to each element, a tile at a time.
 
+A plain formula runs straight through the tile. A piecewise one has the tile sorted into a queue
+per regime, and rejected attempts are queued too; a queue is then gathered into full vectors.
+"""
+
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ..formula import Bound, Piecewise, Results, as_tuple
-from ..guard import Guard
-from ..simd.control import for_range
-from ..simd.emit import INT64
-from ..simd.memory import Span, table
-from ..simd.vector import Vector, at_most
+from ..formula import Attempt, Checked, Piecewise, as_tuple
+from ..guard import within_bounds
+from ..op import Bound
+from ..random.streams import FIRST_UNSHARED_ATTEMPT, Counter, Random, SharedRandom, Source
+from ..simd.control import for_range, loop_while, when
+from ..simd.emit import INT32, INT64, UINT64
+from ..simd.lanes import any_lane, first_lane, lane_numbers
+from ..simd.memory import Pointer, Span, Variable
+from ..simd.vector import Vector, at_most, constant
+from .cursors import Reader, Writer
 from .jit import register_bytes
-from .regimes import TILE, Queue
-from .streams import Reader, Writer
+from .queues import Queue
+from .variates import Variates
+
+# A kernel's status is one of these, or else the index of an element that is not valid.
+SUCCEEDED = -1
+OUT_OF_BOUNDS = -2
 
 # A step of a series waits for the one before, so several registers' worth run side by side.
 _REGISTERS_PER_VECTOR = 4
 _SORTING_LANES = 16
+_SORTED_TILE = 8192  # Long, so that few of a regime's vectors are part empty.
+_PLAIN_TILE = 2048  # Short, so that its random numbers stay in the first-level cache.
+# Every sampler accepts over 70% of its attempts, so running out has a chance below 1e-33.
+_MOST_ATTEMPTS = 64
 
 
-def _lanes() -> int:
-    return _REGISTERS_PER_VECTOR * register_bytes() // 8
+def takes_random(formula: Callable[..., Any]) -> bool:
+    return "random" in inspect.signature(formula).parameters
 
 
-def _sort(piecewise: Piecewise, queues: Sequence[Queue], start: Vector, remaining: Vector) -> None:
-    lane = table(np.arange(_SORTING_LANES, dtype=INT64)).load(_SORTING_LANES)
-    unclaimed = lane < remaining
-    for mask, queue in zip(piecewise.masks[:-1], queues, strict=False):
-        queue.push(start, unclaimed & mask)
-        unclaimed &= ~mask
-    queues[-1].push(start, unclaimed)
+def _in_range(lanes: int, remaining: Vector) -> Vector:
+    return lane_numbers(INT32, lanes) < remaining.astype(INT32)
 
 
-def _emit_plain(
-    formula: Callable[..., Results], guard: Guard, inputs: list[Span], outputs: list[Span]
-) -> None:
-    lanes = _lanes()
-    readers = [Reader(span, lanes) for span in inputs]
-    writers = [Writer(span, lanes) for span in outputs]
-    with for_range(0, outputs[0].size, lanes) as start:
-        results = formula(*guard.check([reader.read(start) for reader in readers]))
-        for writer, result in zip(writers, as_tuple(results), strict=True):
-            writer.write(start, result)
-    for writer in writers:
-        writer.flush()
+class _MapKernel:
+    def __init__(
+        self,
+        formula: Callable[..., Any],
+        bounds: Sequence[Bound],
+        all_scalars: bool,
+        inputs: list[Span],
+        outputs: list[Span],
+    ) -> None:
+        self._parameters = inspect.signature(formula).parameters
+        self._formula, self._bounds, self._outputs = formula, bounds, outputs
+        self._first = Counter.load(inputs[-1].data) if takes_random(formula) else None
+        self._inputs = inputs[:-1] if self._first else inputs
+        # Read once, so that LLVM lifts the work on them out of the loops.
+        self._scalars = [span.data[0] for span in self._inputs] if all_scalars else None
+        self._size = outputs[0].size
+        self._lanes = _REGISTERS_PER_VECTOR * register_bytes() // 8
+        self._status = Variable(constant(SUCCEEDED, INT64))
+
+    def _apply(self, values: Sequence[Vector], random: Callable[[Counter], Random]) -> Any:
+        extras: dict[str, Any] = {"random": random(self._first)} if self._first else {}
+        if "result" in self._parameters:
+            extras["result"] = self._outputs[0].data.dtype
+        return self._formula(*values, **extras)
+
+    def emit(self) -> Vector:
+        # LLVM drops this trial, which only tells what the formula returns and what it draws.
+        variates: list[Variates] = []
+
+        def note(first: Counter, draw: int, source: Source) -> Vector:
+            variates.append(Variates(source, draw, first, _PLAIN_TILE, self._lanes))
+            return source(first)[0]
+
+        values = [span.data[0] for span in self._inputs]
+        trial = self._apply(values, lambda first: SharedRandom(first, partial(note, first)))
+        if isinstance(trial, Piecewise):
+            self._emit_sorted(len(trial.branches))
+        else:
+            self._emit_plain(variates, may_reject=isinstance(trial, Attempt))
+        return self._status.get()
+
+    def _checked_reads(self, lanes: int) -> Callable[[Vector], list[Vector]]:
+        readers = [Reader(span, lanes) for span in self._inputs]
+
+        def read(start: Vector) -> list[Vector]:
+            if self._scalars is None:
+                values = [reader.read(start) for reader in readers]
+            else:
+                values = [scalar.splat(lanes) for scalar in self._scalars]
+            named = dict(zip(self._parameters, values, strict=False))
+            with when(any_lane(~within_bounds(self._bounds, named))):
+                self._status.set(constant(OUT_OF_BOUNDS, INT64))
+            return values
+
+        return read
+
+    def _emit_plain(self, variates: list[Variates], may_reject: bool) -> None:
+        lanes, read = self._lanes, self._checked_reads(self._lanes)
+        writers = [Writer(span, lanes) for span in self._outputs]
+        rejected = Queue(_PLAIN_TILE, lanes)
+        with for_range(0, self._size, _PLAIN_TILE) as tile, when(self._status.get() == SUCCEEDED):
+            count = at_most(self._size - tile, _PLAIN_TILE)
+            for each in variates:
+                each.fill(tile, count)
+            with for_range(0, count, lanes) as position:
+                start = tile + position
+                outcome = self._apply(
+                    read(start),
+                    lambda first: SharedRandom(
+                        first + (lane_numbers(INT64, lanes) + start),
+                        lambda draw, _: variates[draw].read(position, lanes),
+                    ),
+                )
+                if isinstance(outcome, Attempt):
+                    rejected.push(position, ~outcome.accepted & _in_range(lanes, count - position))
+                if isinstance(outcome, Checked):
+                    self._note_first(~outcome.valid & _in_range(lanes, count - position), start)
+                for writer, result in zip(writers, _results(outcome), strict=True):
+                    writer.write(start, result)
+            with when(tile + count == self._size):
+                for writer in writers:
+                    writer.flush()
+            if may_reject:
+                self._drain(rejected, Queue(_PLAIN_TILE, lanes), tile, lambda attempt: attempt)
+
+    def _note_first(self, invalid: Vector, start: Vector) -> None:
+        with when(any_lane(invalid) & (self._status.get() == SUCCEEDED)):
+            self._status.set(start + first_lane(invalid).astype(INT64))
+
+    def _emit_sorted(self, regimes: int) -> None:
+        read = self._checked_reads(_SORTING_LANES)
+        *queues, rejected = (Queue(_SORTED_TILE, self._lanes) for _ in range(regimes + 1))
+        with for_range(0, self._size, _SORTED_TILE) as tile:
+            count = at_most(self._size - tile, _SORTED_TILE)
+            with for_range(0, count, _SORTING_LANES) as position:
+                piecewise = self._apply(read(tile + position), partial(Random, attempt=0))
+                unclaimed = _in_range(_SORTING_LANES, count - position)
+                for mask, queue in zip(piecewise.masks[:-1], queues, strict=False):
+                    queue.push(position, unclaimed & mask)
+                    unclaimed &= ~mask
+                queues[-1].push(position, unclaimed)
+            for regime, queue in enumerate(queues):
+                self._drain(queue, rejected, tile, partial(_branch, regime))
+
+    def _drain(
+        self, queue: Queue, rejected: Queue, tile: Vector, select: Callable[[Any], Any]
+    ) -> None:
+        """Run the queued elements until each has its results."""
+        lanes, attempt = self._lanes, Variable(constant(FIRST_UNSHARED_ATTEMPT, UINT64))
+        with loop_while(
+            lambda: (
+                (queue.length > 0)
+                & (attempt.get() < FIRST_UNSHARED_ATTEMPT + _MOST_ATTEMPTS)
+                & (self._status.get() == SUCCEEDED)
+            )
+        ):
+            rejected.clear()
+            with queue.vectors() as (slot, positions):
+                indices = positions.load(lanes).astype(INT64) + tile
+                values = self._gather(tile, positions)
+                outcome = select(
+                    self._apply(values, lambda first: Random(first + indices, attempt.get()))
+                )
+                if isinstance(outcome, Attempt):
+                    rejected.push(slot, ~outcome.accepted & _in_range(lanes, queue.length - slot))
+                for span, result in zip(self._outputs, _results(outcome), strict=True):
+                    (span.data + tile).scatter(positions, result.splat(lanes))
+            queue.keep(rejected)
+            attempt.set(attempt.get() + 1)
+        queue.clear()
+
+    def _gather(self, tile: Vector, positions: Pointer) -> list[Vector]:
+        if self._scalars is not None:
+            return [scalar.splat(self._lanes) for scalar in self._scalars]
+        values = [Variable(span.data[0].splat(self._lanes)) for span in self._inputs]
+        for span, value in zip(self._inputs, values, strict=True):
+            with when(span.size > 1):
+                value.set((span.data + tile).gather(positions, self._lanes))
+        return [value.get() for value in values]
 
 
-def _emit_piecewise(
-    formula: Callable[..., Piecewise],
-    regimes: int,
-    guard: Guard,
-    inputs: list[Span],
-    outputs: list[Span],
-) -> None:
-    def compute(regime: int, *values: Vector) -> Results:
-        return formula(*values).branches[regime]()
+def _branch(regime: int, piecewise: Piecewise) -> Any:
+    return piecewise.branches[regime]()
 
-    size = outputs[0].size
-    readers = [Reader(span, _SORTING_LANES) for span in inputs]
-    queues = [Queue(_lanes()) for _ in range(regimes)]
-    with for_range(0, size, TILE) as tile:
-        with for_range(tile, at_most(tile + TILE, size), _SORTING_LANES) as start:
-            values = guard.check([reader.read(start) for reader in readers])
-            _sort(formula(*values), queues, start - tile, size - start)
-        for regime, queue in enumerate(queues):
-            queue.drain(partial(compute, regime), inputs, outputs, tile)
+
+def _results(outcome: Any) -> tuple[Vector, ...]:
+    return as_tuple(outcome.results if isinstance(outcome, Attempt | Checked) else outcome)
 
 
 def emit_map(
-    formula: Callable[..., Any], bounds: Sequence[Bound], inputs: list[Span], outputs: list[Span]
+    formula: Callable[..., Any],
+    bounds: Sequence[Bound],
+    all_scalars: bool,
+    inputs: list[Span],
+    outputs: list[Span],
 ) -> Vector:
-    guard = Guard(formula, bounds)
-    # LLVM drops this trial, which only tells what kind of formula it is.
-    trial = formula(*(span.data[0] for span in inputs))
-    if isinstance(trial, Piecewise):
-        _emit_piecewise(formula, len(trial.branches), guard, inputs, outputs)
-    else:
-        _emit_plain(formula, guard, inputs, outputs)
-    return guard.failed.get()
+    """For a formula that takes `random`, the last input is the state of its stream."""
+    return _MapKernel(formula, bounds, all_scalars, inputs, outputs).emit()

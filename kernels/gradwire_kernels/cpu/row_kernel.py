@@ -4,29 +4,29 @@ from dataclasses import dataclass
 
 from ..formula import RowFormula
 from ..simd.control import for_range
-from ..simd.memory import Pointer, Span
+from ..simd.memory import Index, Pointer, Span
 from ..simd.vector import Vector, where
 
 
 @dataclass(frozen=True)
 class _Row:
     data: Pointer
-    start: Vector
     size: Vector
-    index_mask: Vector  # Zero broadcasts a one-element input.
 
-    def __getitem__(self, index: Vector) -> Vector:
-        return self.data[(self.start + index) & self.index_mask]
+    def __getitem__(self, index: Index) -> Vector:
+        return self.data[index]
 
-    def __setitem__(self, index: Vector, value: Vector) -> None:
-        self.data[self.start + index] = value
+    def __setitem__(self, index: Index, value: Vector) -> None:
+        self.data[index] = value
 
 
 def emit_rows(formula: RowFormula, inputs: list[Span], outputs: list[Span]) -> Vector:
-    """The first input holds the length of a row."""
-    length, *inputs = inputs
-    size = length.data[0]
-    spans = [(span.data, where(span.size == 1, 0, size.full(-1))) for span in inputs + outputs]
-    with for_range(0, outputs[0].size, size) as start:
-        formula(*(_Row(data, start, size, mask) for data, mask in spans))
-    return size.full(0)
+    """The first input holds the number of rows, and then the row length of each other array."""
+    layout, *spans = *inputs, *outputs
+    lengths = [layout.data[1 + position] for position in range(len(spans))]
+    # An input with a single row serves them all.
+    steps = [where(span.size == n, 0, n) for span, n in zip(spans, lengths, strict=True)]
+    with for_range(0, layout.data[0]) as row:
+        operands = zip(spans, steps, lengths, strict=True)
+        formula(*(_Row(span.data + row * step, length) for span, step, length in operands))
+    return row.full(0)

@@ -9,7 +9,7 @@ from functools import partial
 from math import inf
 
 from ..formula import Piecewise, Tiers, tiered
-from ..simd.emit import FLOAT32, FLOAT64
+from ..simd.emit import FLOAT32, FLOAT64, Dtype
 from ..simd.vector import Vector, at_least, where
 from ..special.digamma import digamma_gap
 from ..special.dual import Dual, count_down_duals
@@ -151,20 +151,26 @@ def _derivative(point: Point, weight: Vector, plan: Plan) -> Piecewise:
     ).then(lambda elasticity: times_ratio(elasticity, weight, a))
 
 
+def alpha_derivative(point: Point, dtype: Dtype) -> Piecewise:
+    return _derivative(point, point.x * point.y, PLANS[dtype])
+
+
+def beta_derivative(point: Point, dtype: Dtype) -> Piecewise:
+    mirrored = Point(point.b, point.a, point.y, point.x)
+    return _derivative(mirrored, -(point.x * point.y), PLANS[dtype])
+
+
 def _point(alpha: Vector, beta: Vector, x: Vector) -> Point:
     x = x.astype(FLOAT64)
     return Point(alpha.astype(FLOAT64), beta.astype(FLOAT64), x, 1 - x)
 
 
 def beta_grad_alpha(alpha: Vector, beta: Vector, x: Vector) -> Piecewise:
-    point = _point(alpha, beta, x)
-    return _derivative(point, point.x * point.y, PLANS[x.dtype])
+    return alpha_derivative(_point(alpha, beta, x), x.dtype)
 
 
 def beta_grad_beta(alpha: Vector, beta: Vector, x: Vector) -> Piecewise:
-    point = _point(alpha, beta, x)
-    mirrored = Point(point.b, point.a, point.y, point.x)
-    return _derivative(mirrored, -(point.x * point.y), PLANS[x.dtype])
+    return beta_derivative(_point(alpha, beta, x), x.dtype)
 
 
 def dirichlet_grad_given_others(x: Vector, alpha: Vector, others: Vector) -> Piecewise:

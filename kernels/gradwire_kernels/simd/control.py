@@ -6,14 +6,23 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from .emit import FLOAT64, builder
+from .lanes import any_lane
 from .memory import Index, Variable, as_index
-from .vector import Vector, constant
+from .vector import Vector, constant, where
 
 
 @contextmanager
 def when(condition: Vector) -> Iterator[None]:
     with builder().if_then(condition.value):
         yield
+
+
+def where_rare(mask: Vector, chosen: Callable[[], Vector], otherwise: Vector) -> Vector:
+    """`where`, but `chosen` is computed only if some lane needs it."""
+    result = Variable(otherwise.splat(max(mask.lanes, otherwise.lanes)))
+    with when(any_lane(mask)):
+        result.set(where(mask, chosen(), otherwise))
+    return result.get()
 
 
 @contextmanager

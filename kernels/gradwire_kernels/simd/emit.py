@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
@@ -14,8 +15,12 @@ Dtype = np.dtype[Any]
 BOOL: Dtype = np.dtype(np.bool_)
 UINT8: Dtype = np.dtype(np.uint8)
 UINT16: Dtype = np.dtype(np.uint16)
+UINT32: Dtype = np.dtype(np.uint32)
+UINT64: Dtype = np.dtype(np.uint64)
 INT32: Dtype = np.dtype(np.int32)
 INT64: Dtype = np.dtype(np.int64)
+FLOAT16: Dtype = np.dtype(np.float16)
+BFLOAT16: Dtype = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: Dtype = np.dtype(np.float32)
 FLOAT64: Dtype = np.dtype(np.float64)
 

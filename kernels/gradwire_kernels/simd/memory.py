@@ -11,7 +11,9 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from .emit import BOOL, INT64, UINT8, Dtype, builder, llvm_type
-from .vector import Vector, constant, from_lanes
+from .formats import FORMATS, HALVES, carrier
+from .lanes import from_lanes
+from .vector import Vector, constant
 
 CACHE_LINE = 64
 
@@ -24,14 +26,17 @@ def as_index(index: Index) -> Vector:
 
 @dataclass(frozen=True)
 class Pointer:
-    """The address of consecutive elements. Nothing here checks bounds."""
+    """The address of consecutive elements. Nothing here checks bounds.
+
+    Half-precision elements load as float32, and are rounded when stored.
+    """
 
     address: ir.Value
     dtype: Dtype
 
     @property
     def _stored(self) -> Dtype:
-        return UINT8 if self.dtype == BOOL else self.dtype
+        return UINT8 if self.dtype == BOOL else carrier(self.dtype)
 
     def _as(self, lanes: int) -> ir.Value:
         return builder().bitcast(self.address, llvm_type(self._stored, lanes).as_pointer())
@@ -41,10 +46,20 @@ class Pointer:
 
     def load(self, lanes: int = 1) -> Vector:
         value = builder().load(self._as(lanes), align=self.dtype.itemsize)
-        return Vector(value, self._stored).astype(self.dtype)
+        return self._decode(Vector(value, self._stored))
+
+    def _decode(self, stored: Vector) -> Vector:
+        if self.dtype in HALVES:
+            return FORMATS[self.dtype].decode(stored)
+        return stored.astype(self.dtype)
+
+    def _encode(self, vector: Vector) -> Vector:
+        if self.dtype in HALVES:
+            return FORMATS[self.dtype].encode(vector)
+        return vector.astype(self.dtype).astype(self._stored)
 
     def store(self, vector: Vector) -> None:
-        stored = vector.astype(self.dtype).astype(self._stored)
+        stored = self._encode(vector)
         builder().store(stored.value, self._as(vector.lanes), align=self.dtype.itemsize)
 
     def __getitem__(self, index: Index) -> Vector:
@@ -55,12 +70,13 @@ class Pointer:
 
     # Lane by lane: as fast as the gather and scatter instructions, on CPUs that have them.
     def gather(self, indices: Pointer, lanes: int) -> Vector:
-        return from_lanes([self[indices[lane]] for lane in range(lanes)])
+        raw = Pointer(self.address, self._stored)
+        return self._decode(from_lanes([raw[indices[lane]] for lane in range(lanes)]))
 
     def scatter(self, indices: Pointer, vector: Vector) -> None:
-        stored = vector.astype(self.dtype)
+        raw, stored = Pointer(self.address, self._stored), self._encode(vector)
         for lane in range(vector.lanes):
-            self[indices[lane]] = stored.lane(lane)
+            raw[indices[lane]] = stored.lane(lane)
 
     def if_else(self, condition: Vector, otherwise: Pointer) -> Pointer:
         return Pointer(builder().select(condition.value, self._as(1), otherwise._as(1)), self.dtype)

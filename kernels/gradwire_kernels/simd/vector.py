@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import numpy as np
 from llvmlite import ir
 
 from .emit import BOOL, INT32, Dtype, builder, call_intrinsic, llvm_constant, llvm_type
@@ -161,14 +160,6 @@ def constant(number: float, dtype: Dtype, lanes: int = 1) -> Vector:
     return Vector(llvm_constant(number, dtype, lanes), dtype)
 
 
-def from_lanes(scalars: Sequence[Vector]) -> Vector:
-    vector = scalars[0].splat(len(scalars))
-    for index, scalar in enumerate(scalars[1:], start=1):
-        position = llvm_type(INT32)(index)
-        vector = vector.like(builder().insert_element(vector.value, scalar.value, position))
-    return vector
-
-
 def align(left: Operand, right: Operand) -> tuple[Vector, Vector]:
     """Both operands as vectors of one dtype and width."""
     if not isinstance(left, Vector):
@@ -206,21 +197,3 @@ def at_most(x: Vector, limit: Operand) -> Vector:
 def at_least(x: Vector, limit: Operand) -> Vector:
     """The larger of the two; a NaN in x stays."""
     return where(x < limit, limit, x)
-
-
-def is_finite(x: Vector) -> Vector:
-    return abs(x) < np.inf
-
-
-def mask_bits(mask: Vector) -> Vector:
-    """A mask of 8, 16, 32 or 64 lanes as one unsigned integer, lane 0 in the lowest bit."""
-    packed = np.dtype(f"u{mask.lanes // 8}")
-    return Vector(builder().bitcast(mask.value, llvm_type(packed)), packed)
-
-
-def any_lane(mask: Vector) -> Vector:
-    return mask if mask.lanes == 1 else mask_bits(mask) != 0
-
-
-def count_bits(x: Vector) -> Vector:
-    return x.like(call_intrinsic("ctpop", x.value))

@@ -1,4 +1,4 @@
-"""log and exp in float32 and float64, to about two units in the last place."""
+"""log, exp, sin and cos in float32 and float64, to about two units in the last place."""
 
 import math
 from decimal import Decimal
@@ -6,6 +6,7 @@ from itertools import count, takewhile
 
 import numpy as np
 
+from ..simd.control import where_rare
 from ..simd.emit import INT32, Dtype
 from ..simd.vector import Vector, at_least, at_most, constant, fma, where
 from .series import polynomial
@@ -59,6 +60,34 @@ def log_product(x: Vector, y: Vector, minus_one: Vector | None = None) -> Vector
     (x_mantissa, x_exponent), (y_mantissa, y_exponent) = _split(x), _split(y)
     mantissa, carry = _split_normal(x_mantissa * y_mantissa)
     return _log_of_split(mantissa, x_exponent + y_exponent + carry, minus_one)
+
+
+def log1p(x: Vector) -> Vector:
+    """log(1 + x) for a finite x > -1."""
+    x = x.rounded()
+    return log_positive(x + 1, x)
+
+
+def log1p_remainder(x: Vector, order: int) -> Vector:
+    """log1p(x) less its Taylor terms below x**order, over x**order. Nothing cancels at 0."""
+    x, small = x.rounded(), 1 / 16
+    terms = math.ceil(math.log(np.finfo(x.dtype).eps, small))
+    taylor = [(-1) ** (n + 1) / n for n in range(1, order + terms)]
+
+    def direct() -> Vector:
+        leading = x * polynomial(x, taylor[: order - 1])
+        return (log1p(x) - leading) / math.prod([x] * (order - 1), start=x)
+
+    return where_rare(abs(x) > small, direct, polynomial(x, taylor[order - 1 :]))
+
+
+def sin_cos_of_quarter_turns(turns: Vector) -> tuple[Vector, Vector]:
+    """The sine and cosine of turns pi / 2, for |turns| <= 1/2."""
+    negligible = float(np.finfo(turns.dtype).eps) / 4
+    powers = takewhile(lambda n: (math.pi / 4) ** n / math.factorial(n) > negligible, count())
+    taylor = [(-1) ** (n // 2) * (math.pi / 2) ** n / math.factorial(n) for n in powers]
+    square = turns * turns
+    return (turns * polynomial(square, taylor[1::2])).rounded(), polynomial(square, taylor[::2])
 
 
 def exp(x: Vector) -> Vector:

@@ -1,8 +1,9 @@
 """Sums that keep what rounding drops."""
 
 from ..simd.emit import FLOAT64
+from ..simd.floats import is_finite
 from ..simd.memory import Variable
-from ..simd.vector import Vector, constant, fma, is_finite, where
+from ..simd.vector import Vector, constant, fma, where
 
 
 class CompensatedSum:
