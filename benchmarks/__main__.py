@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,13 @@ def _median_seconds(call: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
+@cache
+def _copy_seconds(moved: int) -> float:
+    """For one thread to copy so that it reads and writes this many bytes in all."""
+    source, target = np.ones((2, moved // 2), np.uint8)
+    return _median_seconds(partial(np.copyto, target, source))
+
+
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("ops", nargs="?", default="", help="a regular expression; default: all")
@@ -45,15 +52,18 @@ def _arguments() -> argparse.Namespace:
 def _compare(gw: Any, case: Any, dtype: str) -> tuple[float, bool]:
     """Prints the case's row. Returns its ratio to the fastest peer, and whether all agree."""
     ours = partial(getattr(gw, case.op), **case.tensors, **case.options)
-    result = ours()
-    disagreement = max(case.disagreement(result, peer()) for peer in case.peers.values())
+    result, peers = ours(), case.peers()
+    disagreement = max(case.disagreement(result, peer()) for peer in peers.values())
     seconds = _median_seconds(ours)
-    peer_seconds = {name: _median_seconds(peer) for name, peer in case.peers.items()}
+    peer_seconds = {name: _median_seconds(peer) for name, peer in peers.items()}
     ratio, agrees = min(peer_seconds.values()) / seconds, disagreement <= case.agrees_within
-    peers = ", ".join(f"{name} {1e3 * value:.3g}" for name, value in peer_seconds.items())
+    notes = ", ".join(f"{name} {1e3 * value:.3g}" for name, value in peer_seconds.items())
     label = f"{case.op} {case.variant}"
     verdict = "" if agrees else f"  DISAGREES by {disagreement:.2g}"
-    print(f"{label:42} {dtype:8} {1e3 * seconds:9.3g} {ratio:6.1f}x  {peers}{verdict}", flush=True)
+    if case.bound_by_memory:
+        moved = sum(array.nbytes for array in (*case.tensors.values(), *result))
+        notes += f"; {_copy_seconds(moved) / seconds:.0%} of copy bandwidth"
+    print(f"{label:42} {dtype:8} {1e3 * seconds:9.3g} {ratio:6.1f}x  {notes}{verdict}", flush=True)
     return ratio, agrees
 
 
@@ -62,20 +72,20 @@ def main() -> None:
     if arguments.threads:
         # The one control that all the libraries heed, if it is set before they load.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
-    from . import gradients, samplers
+    from . import elementwise, gradients, samplers
 
     print(f"{'op':42} {'dtype':8} {'ours, ms':>9} {'ratio':>7}  peers, ms")
     all_agree = True
     with ExitStack() as stack:
         gw = Client(stack.enter_context(serving())) if arguments.http else LocalClient()
-        for family in (gradients, samplers):
+        for family in (gradients, samplers, elementwise):
             rows = [
                 _compare(gw, case, dtype)
                 for dtype in arguments.dtypes
                 for case in family.cases(
                     np.random.default_rng(arguments.seed), arguments.size, dtype
                 )
-                if re.search(arguments.ops, case.op)
+                if re.search(arguments.ops, f"{case.op} {case.variant}")
             ]
             if rows:
                 ratios, agreements = zip(*rows, strict=True)

@@ -17,12 +17,13 @@ Call = Callable[[], Any]
 class Case:
     op: str
     tensors: dict[str, Any]
-    peers: dict[str, Call]
+    peers: Callable[[], dict[str, Call]]  # Called only if the case is run.
     # (ours, theirs) -> a measure of disagreement, which must not exceed `agrees_within`.
     disagreement: Callable[[Any, Any], float]
     agrees_within: float
     variant: str = ""
     options: dict[str, Any] = field(default_factory=dict)
+    bound_by_memory: bool = False
 
 
 # Peers get their own array types before the clock starts, as their users would hold them.

@@ -67,4 +67,4 @@ def cases(rng: np.random.Generator, size: int, dtype: str) -> Iterator[Case]:
         peers = {"PyTorch": with_torch(TORCH[op], *tensors.values())}
         if op in JAX:
             peers["JAX"] = with_jax(JAX[op], *tensors.values())
-        yield Case(op, tensors, peers, _typical_relative_difference, agrees_within=0.02)
+        yield Case(op, tensors, peers.copy, _typical_relative_difference, agrees_within=0.02)

@@ -168,7 +168,13 @@ def _multinomial_cases(rng: np.random.Generator, size: int, dtype: str) -> Itera
         variant = f"{rows}x{k}, {samples} {'with' if replacement else 'without'}"
         options = {"num_samples": samples, "replacement": replacement}
         yield Case(
-            "multinomial", {"weights": weights}, peers, _distribution_distance, 1, variant, options
+            "multinomial",
+            {"weights": weights},
+            peers.copy,
+            _distribution_distance,
+            1,
+            variant,
+            options,
         )
 
 
@@ -192,5 +198,5 @@ def cases(rng: np.random.Generator, size: int, dtype: str) -> Iterator[Case]:
             options: dict[str, Any] = {"size": size // COMPONENTS if "dirichlet" in op else size}
             if op not in ("bernoulli", "geometric", "integers", "poisson", "binomial"):
                 options["dtype"] = dtype
-            yield Case(op, tensors, peers, _distribution_distance, 1, variant, options)
+            yield Case(op, tensors, peers.copy, _distribution_distance, 1, variant, options)
     yield from _multinomial_cases(rng, size, dtype)

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import stats
 
+from gradwire.ops import OPS
 from tests import oracle, points
 
 # Well inside the promised 1e-5 and 1e-11, so that a loss of digits shows before it matters.
@@ -138,7 +139,27 @@ SAMPLERS = {
         [([1, 2],), ([0, 2, 0, 5, 1e-3, 0],), (list(range(37)),)],
     ),
 }
-RECORDS = EXACT | SAMPLERS
+BINARY = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "pow": np.power,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "fmax": np.fmax,
+    "fmin": np.fmin,
+    "heaviside": np.heaviside,
+    "remainder": np.remainder,
+    "copysign": np.copysign,
+}
+ORDERS = ["", "_backward", "_double_backward", "_triple_backward"]
+ELEMENTWISE = {
+    name + order: Record(points.ranges(**dict.fromkeys(OPS[name + order].inputs, _PLACE)))
+    for name in BINARY
+    for order in ORDERS
+}
+RECORDS = EXACT | SAMPLERS | ELEMENTWISE
 
 
 def first_output(result):

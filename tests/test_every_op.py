@@ -7,7 +7,7 @@ import gradwire_kernels
 from gradwire import DomainError
 from gradwire.ops import OPS
 from gradwire_service import LocalClient
-from tests.records import EXACT, RECORDS, TOLERANCE, relative_error, stacked
+from tests.records import EXACT, RECORDS, SAMPLERS, TOLERANCE, relative_error, stacked
 
 every_op = pytest.mark.parametrize("name", RECORDS)
 every_exact_op = pytest.mark.parametrize("name", EXACT)
@@ -69,10 +69,10 @@ def test_bits_depend_on_neither_neighbours_nor_threads(local, name, dtype):
 def test_empty_batches(gw, name):
     inputs = {key: tensor[:0] for key, tensor in RECORDS[name].inputs(4, 3, "float32").items()}
     result = stacked(getattr(gw, name)(**inputs))
-    assert (len(result), result.dtype) == (0, OPS[name].dtype or np.float32)
+    assert (len(result), result.dtype) == (0, (name in SAMPLERS and OPS[name].dtype) or "float32")
 
 
-@every_op
+@pytest.mark.parametrize("name", EXACT | SAMPLERS)
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_bad_value_anywhere_is_found(local, name, bad):
     inputs = RECORDS[name].inputs(seed=5, count=40)

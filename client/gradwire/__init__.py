@@ -20,6 +20,7 @@ from .errors import (
 )
 from .http import AsyncClient, Client
 from .ops.arguments import Tensor
+from .ops.elementwise import Backward, DoubleBackward, TripleBackward
 from .ops.gradients import BetaGrad
 from .ops.sampling import BetaRsample, GammaRsample
 
@@ -27,11 +28,13 @@ __all__ = [
     "ArgumentError",
     "AsyncClient",
     "AuthenticationError",
+    "Backward",
     "BetaGrad",
     "BetaRsample",
     "Client",
     "ConfigurationError",
     "DomainError",
+    "DoubleBackward",
     "DtypeError",
     "GammaRsample",
     "GradwireError",
@@ -45,5 +48,6 @@ __all__ = [
     "ShapeError",
     "Tensor",
     "TransportError",
+    "TripleBackward",
     "UnknownOpError",
 ]

@@ -10,18 +10,19 @@ import functools
 import inspect
 import secrets
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from .errors import ArgumentError, GradwireError, OptionError, quoted
 from .parameters import Query, as_input, as_option, expanded, option_text
-from .shapes import ShapeRule, broadcast
+from .shapes import ShapeRule, binary, broadcast
 from .tensors import Array, as_arrays
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-# Fills in tensors that a call leaves out and that have no plain default. It may change options.
+# What an op does to a call before it is validated, where annotations cannot say it: filling in
+# tensors and options that depend on each other, or refusing values.
 Completion = Callable[[dict[str, Array], dict[str, Any]], None]
 
 
@@ -49,7 +50,9 @@ class Op(Generic[Parameters, Result]):
         example: Mapping[str, Any],
         dtype: str | None,
         complete: Completion | None,
+        dtypes: tuple[str, ...] | None = None,
     ) -> None:
+        self._declared = declared
         self.name = declared.__name__
         self.doc = inspect.getdoc(declared) or ""
         self.shapes, self.example, self.dtype, self.complete = shapes, example, dtype, complete
@@ -57,7 +60,9 @@ class Op(Generic[Parameters, Result]):
         self.signature = signature.replace(parameters=list(expanded(signature)))
         _, *parameters = self.signature.parameters.values()
         self.options = {p.name: as_option(p) for p in parameters if p.kind is p.KEYWORD_ONLY}
-        self.inputs = {p.name: as_input(p) for p in parameters if p.name not in self.options}
+        self.inputs = {
+            p.name: as_input(p, dtypes) for p in parameters if p.name not in self.options
+        }
         self.whole_inputs = {name for name, tensor in self.inputs.items() if tensor.whole}
         self._result_type = signature.return_annotation
         self.outputs: tuple[str, ...] = getattr(self._result_type, "_fields", ("out",))
@@ -93,6 +98,22 @@ class Op(Generic[Parameters, Result]):
         is_async = isinstance(client, AsyncCaller)
         return MethodType(self._asynchronous if is_async else self._blocking, client)
 
+    def variant(
+        self,
+        name: str,
+        doc: str,
+        dtypes: tuple[str, ...],
+        dtype: str | None,
+        complete: Completion | None,
+    ) -> Op[Parameters, Result]:
+        """Another op with this one's signature, all of whose tensors take these dtypes."""
+        declared = functools.update_wrapper(
+            FunctionType(self._declared.__code__, {}), self._declared
+        )
+        declared.__name__ = declared.__qualname__ = name
+        declared.__doc__ = doc
+        return Op(declared, self.shapes, self.example, dtype, complete, dtypes)
+
     def _bind(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[dict[str, Array], Query]:
@@ -116,7 +137,7 @@ class Op(Generic[Parameters, Result]):
             for name, value in tensors.items()
             if value is not None or self.inputs[name].required
         }
-        return as_arrays(given, self.whole_inputs), self.seeded(query)
+        return as_arrays(given, self.whole_inputs, self.shapes is binary), self.seeded(query)
 
     def seeded(self, query: Query) -> Query:
         """The options, with a fresh seed if the op takes one and has none."""
@@ -124,7 +145,7 @@ class Op(Generic[Parameters, Result]):
             return {**query, "seed": [str(secrets.randbits(64))]}
         return query
 
-    def result(self, outputs: Sequence[Array]) -> Any:
+    def result(self, outputs: Sequence[Array | None]) -> Any:
         """One output bare, several as the declared NamedTuple."""
         return outputs[0] if len(outputs) == 1 else self._result_type(*outputs)
 

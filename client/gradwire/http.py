@@ -74,7 +74,10 @@ class _Exchange:
             raise _reported_error(response.status_code, body.finish().tobytes())
         try:
             outputs = arrow.decode(body.finish())
-            return self._op.result([outputs[name] for name in self._op.outputs])
+            wanted = self._query.get("want", self._op.outputs)
+            return self._op.result(
+                [outputs[name] if name in wanted else None for name in self._op.outputs]
+            )
         except (MalformedBodyError, KeyError) as error:
             raise ServerError(f"the reply is not this op's result: {error}") from None
 

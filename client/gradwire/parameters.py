@@ -8,8 +8,8 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from .dtypes import FLOATS, INTEGERS
 from .errors import OptionError, quoted
-from .tensors import FLOATS, INTEGERS
 
 Note = TypeVar("Note")
 
@@ -116,13 +116,11 @@ def _note(annotation: Any, kind: type[Note]) -> Note | None:
     return next((note for note in notes if isinstance(note, kind)), None)
 
 
-def as_input(parameter: inspect.Parameter) -> Input:
+def as_input(parameter: inspect.Parameter, dtypes: tuple[str, ...] | None) -> Input:
     required = parameter.default is parameter.empty
-    dtypes = _note(parameter.annotation, Dtypes) or Dtypes()
+    dtypes = dtypes or (_note(parameter.annotation, Dtypes) or Dtypes()).names
     domain = _note(parameter.annotation, Domain)
-    return Input(
-        parameter.name, domain, dtypes.names, required, None if required else parameter.default
-    )
+    return Input(parameter.name, domain, dtypes, required, None if required else parameter.default)
 
 
 def as_option(parameter: inspect.Parameter) -> Option:

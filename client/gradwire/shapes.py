@@ -19,7 +19,8 @@ class Layout(NamedTuple):
     output_row: Shape = ()
 
 
-ShapeRule = Callable[[Shapes, Options], Layout]
+# Gives a Layout or an Alignment, whichever the op's kind of kernel takes.
+ShapeRule = Callable[[Shapes, Options], Any]
 
 
 def _listed(shapes: Shapes) -> str:
@@ -87,3 +88,31 @@ def index_draws(shapes: Shapes, options: Options) -> Layout:
             f"num_samples = {samples} is more than the {row[0]} weights, without replacement"
         )
     return Layout(_sized(batch, shapes, options), row, (samples,))
+
+
+class Alignment(NamedTuple):
+    """The shape that two operands broadcast to, and each one's shape with that many axes."""
+
+    out: Shape
+    x: Shape
+    y: Shape
+
+
+def shaped_like(name: str) -> str:
+    """Which of x, y and out a tensor of a binary op has the shape of, such as x for d_ddx."""
+    return "out" if name.endswith("out") else name[-1]
+
+
+def binary(shapes: Shapes, options: Options) -> Alignment:
+    """x and y broadcast. Every other tensor has the shape of the one its name ends in."""
+    operands, axis = {name: shapes[name] for name in ("x", "y")}, options["axis"]
+    rank, least = (pick(map(len, operands.values())) for pick in (max, min))
+    if axis is not None and axis + least > rank:
+        raise ShapeError(f"axis = {axis} leaves no room for {least} axes: {_listed(operands)}")
+    trailing = () if axis is None else (1,) * (rank - least - axis)
+    x, y = (shape + trailing if len(shape) < rank else shape for shape in operands.values())
+    expected = {"out": _broadcast({"x": x, "y": y}), **operands}
+    for name, shape in shapes.items():
+        if shape != (like := expected[shaped_like(name)]):
+            raise ShapeError(f"{name} must have the shape {like}, not {shape}: {_listed(operands)}")
+    return Alignment(expected["out"], (1,) * (rank - len(x)) + x, (1,) * (rank - len(y)) + y)

@@ -1,34 +1,19 @@
-"""Turns what callers pass as tensors into NumPy arrays, and promotes their dtypes."""
+"""Turns what callers pass as tensors into NumPy arrays."""
 
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from numbers import Real
 from typing import Any, SupportsIndex, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from .dtypes import BFLOAT16, FLOAT64, python_number_dtype
 from .errors import DomainError, DtypeError, ShapeError, quoted
 
 Array: TypeAlias = NDArray[Any]
-Dtype: TypeAlias = np.dtype[Any]
 
 MAX_RANK = 16
-FLOATS = ("float16", "float32", "float64")
-ALL_FLOATS = ("bfloat16", *FLOATS)
-INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_REAL = {np.dtype(name) for name in ALL_FLOATS + INTEGERS}
-
-
-def promote_to_float(dtypes: Iterable[Dtype]) -> Dtype:
-    """As NumPy promotes, but every integer counts as float64, and unlike halves give float32."""
-    floats = {_FLOAT64 if dtype.kind in "iu" else dtype for dtype in dtypes}
-    if len(floats) == 1:
-        return floats.pop()
-    return _FLOAT32 if floats and _FLOAT64 not in floats else _FLOAT64
 
 
 def _from_objects(name: str, objects: Array, whole: bool) -> Array:
@@ -36,7 +21,7 @@ def _from_objects(name: str, objects: Array, whole: bool) -> Array:
     for index, item in np.ndenumerate(objects):
         if isinstance(item, bool) or not isinstance(item, Real):
             raise DtypeError(f"{element(name, index)} must be a number, not {quoted(item)}")
-    for dtype in (np.int64, np.uint64, _FLOAT64) if whole else (_FLOAT64,):
+    for dtype in (np.int64, np.uint64, FLOAT64) if whole else (FLOAT64,):
         with suppress(OverflowError, ValueError):
             array = objects.astype(dtype)
             if not whole or np.all((array.astype(object) == objects) | np.isnan(array)):
@@ -54,17 +39,18 @@ def _from_array_like(name: str, value: Any, whole: bool) -> Array:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise DomainError(f"{element(name, np.argwhere(value.mask)[0])} is masked")
     try:
-        # A torch tensor will not convert as it is if it requires grad, or if it is bfloat16.
-        value = value.detach() if hasattr(value, "detach") else value
-        if hasattr(value, "detach") and str(value.dtype) == "torch.bfloat16":
-            return np.asarray(value.float()).astype(ml_dtypes.bfloat16)
+        if hasattr(value, "resolve_conj"):
+            # A torch tensor will not convert if it requires grad, is a lazy view or is bfloat16.
+            value = value.detach().resolve_conj().resolve_neg()
+            if str(value.dtype) == "torch.bfloat16":
+                return np.asarray(value.float()).astype(BFLOAT16)
         array = np.asarray(value)
     except ValueError as error:
         raise ShapeError(f"{name} is not rectangular: {error}") from None
     except (TypeError, RuntimeError) as error:
         raise DtypeError(f"{name} cannot be read as an array: {error}") from None
     # NumPy makes floats of a list that mixes large and small integers, which would round them.
-    may_be_rounded = whole and isinstance(value, list | tuple) and array.dtype == _FLOAT64
+    may_be_rounded = whole and isinstance(value, list | tuple) and array.dtype == FLOAT64
     return np.array(value, object) if may_be_rounded else array
 
 
@@ -75,13 +61,16 @@ def as_array(name: str, value: Any, whole: bool = False) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def as_arrays(tensors: Mapping[str, Any], whole: Container[str]) -> dict[str, Array]:
-    """Python numbers take the dtype of the other tensors, as in NumPy 2, unless `whole`."""
+def as_arrays(
+    tensors: Mapping[str, Any], whole: Container[str], keeps_integers: bool
+) -> dict[str, Array]:
+    """Python numbers take their dtype from the other tensors, unless they must be `whole`."""
     arrays = {name: as_array(name, value, name in whole) for name, value in tensors.items()}
     promoted = [name for name in tensors if name not in whole]
-    if numbers := [name for name in promoted if type(tensors[name]) in (int, float)]:
-        others = (arrays[name].dtype for name in promoted if name not in numbers)
-        dtype = promote_to_float(dtype for dtype in others if dtype in _REAL)
+    if numbers := [name for name in promoted if type(tensors[name]) in (int, float, complex)]:
+        others = [arrays[name].dtype for name in promoted if name not in numbers]
         with np.errstate(all="ignore"):
-            arrays.update({name: arrays[name].astype(dtype) for name in numbers})
+            for name in numbers:
+                dtype = python_number_dtype(tensors[name], others, keeps_integers)
+                arrays[name] = arrays[name].astype(dtype)
     return arrays

@@ -72,7 +72,8 @@ class _Service:
         def job() -> list[memoryview]:
             tensors = form.decode(body, op.whole_inputs) if body.size else {}
             outputs = self._runner.run(op, tensors, options, form.max_output_bytes)
-            return form.encode(dict(zip(op.outputs, outputs, strict=True)))
+            named = zip(op.outputs, outputs, strict=True)
+            return form.encode({name: output for name, output in named if output is not None})
 
         with self._worker.place_in_queue():
             body = await read_body(request, form.max_body_bytes, self._settings.read_timeout)

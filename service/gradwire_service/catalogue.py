@@ -95,7 +95,7 @@ def openapi_path(op: Op[..., Any]) -> dict[str, Any]:
         "responses": {
             "200": {
                 "description": "The outputs, by name.",
-                "content": _content(outputs, list(outputs)),
+                "content": _content(outputs, [] if "want" in op.options else list(outputs)),
             },
             "default": {"description": "What went wrong.", "content": failure},
         },

@@ -1,18 +1,15 @@
 """Validates a call and runs its kernels. The service and `LocalClient` both come through here."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 import gradwire_kernels as kernels
 from gradwire import ConfigurationError, LimitError
 from gradwire.declaration import Op
 from gradwire.tensors import Array
 
-from .domains import check_domains, refusal
-from .planning import plan
+from .plans import plan
 from .settings import ComputeSettings
 
 _STREAM_OPTIONS = ("seed", "offset")
@@ -31,34 +28,21 @@ class Runner:
         tensors: Mapping[str, Array],
         options: Mapping[str, Any],
         max_output_bytes: float = math.inf,
-    ) -> list[Array]:
+    ) -> Sequence[Array | None]:
         """`options` are as `checked_options` gives them."""
         if op.complete:
             tensors, options = dict(tensors), dict(options)
             op.complete(tensors, options)
-        call, promoted, shape, size = plan(
+        planned, size = plan(
             op,
             tuple([(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]),
             tuple([item for item in options.items() if item[0] not in _STREAM_OPTIONS]),
         )
         limit = min(max_output_bytes, self.max_output_bytes)
         if size > limit:
+            shape = planned.outputs[0][0]
             raise LimitError(f"a result of shape {shape} takes {size} bytes; the limit is {limit}")
-        inputs = [
-            tensors[name] if name in tensors else np.array(tensor.default, promoted)
-            for name, tensor in op.inputs.items()
-        ]
-        if 0 in shape:
-            # No kernel will run, so none will look at the values.
-            check_domains(op, call, inputs)
         try:
-            return self.engine.run(kernels.OPS[op.name], call, inputs, options)
+            return planned.run(self.engine, tensors, options)
         except MemoryError:
-            raise LimitError(f"there is no memory for a result of shape {shape}") from None
-        except kernels.RefusedError as error:
-            # Another block may hold a value that is bad in itself, which is the plainer fault.
-            check_domains(op, call, inputs)
-            raise refusal(op, call, inputs, error) from None
-        except kernels.OutOfDomainError:
-            check_domains(op, call, inputs)
-            raise
+            raise LimitError(f"there is no memory for results of {size} bytes") from None

@@ -9,10 +9,11 @@ from pydantic_core import ErrorDetails
 
 from gradwire import ArgumentError, DtypeError, GradwireError, OptionError, ShapeError
 from gradwire.declaration import Op
+from gradwire.dtypes import Dtype
 from gradwire.errors import quoted
 from gradwire.parameters import Input, Query
 from gradwire.shapes import Shape
-from gradwire.tensors import MAX_RANK, Dtype
+from gradwire.tensors import MAX_RANK
 
 _CLOSED = ConfigDict(extra="forbid")
 

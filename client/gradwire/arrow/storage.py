@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..tensors import FLOATS, INTEGERS, Dtype
+from ..dtypes import FLOATS, INTEGERS, Dtype
 
 
 class Storage(NamedTuple):

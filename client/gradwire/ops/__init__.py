@@ -4,11 +4,12 @@ import inspect
 from typing import Any
 
 from ..declaration import Op
+from .elementwise import ElementwiseOps
 from .gradients import GradientOps
 from .sampling import SamplingOps
 
 
-class Ops(SamplingOps, GradientOps):
+class Ops(SamplingOps, GradientOps, ElementwiseOps):
     """The methods that every client has."""
 
 

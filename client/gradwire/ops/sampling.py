@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from .. import shapes
 from ..declaration import op
+from ..dtypes import ALL_FLOATS, INTEGERS
 from ..parameters import Domain, Dtypes, Option
-from ..tensors import ALL_FLOATS, INTEGERS, MAX_RANK, Array
+from ..tensors import MAX_RANK, Array
 from .arguments import Tensor
 
 _Real = Annotated[Tensor, Dtypes(ALL_FLOATS + INTEGERS)]

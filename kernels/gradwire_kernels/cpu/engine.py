@@ -1,12 +1,15 @@
-"""Runs an op on the CPU, block by block."""
+"""Runs an op on the CPU."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..elementwise.ops import BinaryCall, BinaryOp
 from ..op import Array, Call, Op
+from .allocation import allocate
 from .blocks import Extent, block_of, extents
-from .launch import CpuBlock, allocate
+from .broadcast.run import run_binary
+from .launch import CpuBlock
 from .pool import for_each
 
 # Several blocks a thread even out the load; a few grains a block keep temporaries in cache.
@@ -19,6 +22,11 @@ class CpuEngine:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
+
+    def run_binary(
+        self, op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None]
+    ) -> list[Array | None]:
+        return run_binary(op, call, inputs, self.threads)
 
     def run(
         self, op: Op, call: Call, inputs: Sequence[Array], options: Mapping[str, Any]

@@ -1,23 +1,26 @@
 """Compiles a kernel with Numba, through a disk cache that cannot go stale."""
 
 import hashlib
+import inspect
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import llvmlite
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from ..op import Array
-from ..simd.emit import INT64, Dtype, emitting_into
+from ..simd.emit import INT64, Dtype, builder, emitting_into, llvm_type
 from ..simd.formats import HALVES, carrier
-from ..simd.memory import Pointer, Span
+from ..simd.memory import Index, Pointer, Span, as_index
 from ..simd.vector import Vector
 
 # Takes the inputs and then the outputs, as one tuple of flat arrays, and returns a status.
@@ -33,6 +36,7 @@ def _source_digest() -> str:
 
 # Taken at import, so that it describes the code that this process runs.
 _SOURCE_DIGEST = _source_digest()
+_ROUTINE_ARGUMENTS = 6
 _compile_lock = threading.Lock()
 
 
@@ -46,8 +50,58 @@ def register_bytes() -> int:
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 
-def _entry(arrays: tuple[Array, ...]) -> int:
+def _array_entry(arrays: tuple[Array, ...]) -> int:
     return body(arrays)  # type: ignore[name-defined, no-any-return]  # noqa: F821
+
+
+def _integer_entry(a: int, b: int, c: int, d: int, e: int, f: int) -> int:
+    return body(a, b, c, d, e, f)  # type: ignore[name-defined, no-any-return]  # noqa: F821
+
+
+def _compiled(
+    jit: Any, entry: Any, typing: Any, formula: Callable[..., object], *key: object
+) -> Any:
+    # Numba checks only the file of the function that it caches, and its key would pickle a
+    # closure differently in each process. So the body is a global, and the name is the key.
+    function = FunctionType(entry.__code__, {"body": intrinsic(typing), "__name__": __name__})
+    with _compile_lock:
+        toolchain = (_SOURCE_DIGEST, llvmlite.__version__, _target())
+        identity = repr((formula.__module__, formula.__qualname__, key, toolchain))
+        digest = hashlib.sha256(identity.encode()).hexdigest()
+        function.__qualname__ = f"{formula.__name__}_{digest[:20]}"
+        return jit(function)
+
+
+@cache
+def _routine(emit: Callable[..., Vector | None], *constants: Hashable) -> Any:
+    signature = types.int64(*[types.int64] * _ROUTINE_ARGUMENTS)
+    taken = len(inspect.signature(emit).parameters) - len(constants)
+
+    def generate(context: Any, target: Any, signature: Any, arguments: Any) -> Any:
+        with emitting_into(target):
+            result = emit(*constants, *(Vector(value, INT64) for value in arguments[:taken]))
+            return arguments[0] if result is None else result.value
+
+    def typing(context: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
+        return signature, generate
+
+    return _compiled(numba.cfunc(signature, cache=True), _integer_entry, typing, emit, constants)
+
+
+def routine(emit: Callable[..., Vector | None], *constants: Hashable) -> int:
+    """The address of code that kernels can `call`, written by `emit(*constants, *int64s)`.
+
+    The constants' reprs must spell them out, as they go into the cache's key.
+    """
+    return int(_routine(emit, *constants).address)
+
+
+def call(address: Vector, *arguments: Index) -> Vector:
+    word = llvm_type(INT64)
+    signature = ir.FunctionType(word, [word] * _ROUTINE_ARGUMENTS)
+    padded = [*arguments, *[0] * (_ROUTINE_ARGUMENTS - len(arguments))]
+    function = builder().inttoptr(address.value, signature.as_pointer())
+    return Vector(builder().call(function, [as_index(each).value for each in padded]), INT64)
 
 
 def compile_kernel(
@@ -72,27 +126,21 @@ def compile_kernel(
         ]
     )
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, target: Any, signature: Any, arguments: Any) -> Any:
         spans = []
-        values = cgutils.unpack_tuple(builder, arguments[0])
+        values = cgutils.unpack_tuple(target, arguments[0])
         for array_type, value, dtype in zip(arrays, values, dtypes, strict=True):
-            array = context.make_array(array_type)(context, builder, value)
+            array = context.make_array(array_type)(context, target, value)
             spans.append(Span(Pointer(array.data, dtype), Vector(array.nitems, INT64)))
-        with emitting_into(builder):
+        with emitting_into(target):
             status = emit(spans[: len(input_dtypes)], spans[len(input_dtypes) :])
             return status.astype(INT64).value
 
-    # Numba checks only the file of the function that it caches, and its key would pickle a
-    # closure differently in each process. So the body is a global, and the name is the key.
-    body = intrinsic(lambda typing_context, given: (types.int64(arrays), generate))
-    entry = FunctionType(_entry.__code__, {"body": body, "__name__": __name__})
-    with _compile_lock:
-        key = (formula.__module__, formula.__qualname__, identity, str(arrays), str(dtypes))
-        toolchain = (_SOURCE_DIGEST, llvmlite.__version__, _target())
-        digest = hashlib.sha256(repr((key, toolchain)).encode()).hexdigest()
-        entry.__qualname__ = f"{formula.__name__}_{digest[:20]}"
-        jit = numba.njit(types.int64(arrays), cache=True, nogil=True, no_cfunc_wrapper=True)
-        kernel: Kernel = jit(entry)
+    def typing(context: Any, given: Any) -> Any:
+        return types.int64(arrays), generate
+
+    jit = numba.njit(types.int64(arrays), cache=True, nogil=True, no_cfunc_wrapper=True)
+    kernel: Kernel = _compiled(jit, _array_entry, typing, formula, identity, str(arrays), dtypes)
     if any(dtype in HALVES for dtype in dtypes):
         return lambda given: kernel(tuple(array.view(carrier(array.dtype)) for array in given))
     return kernel

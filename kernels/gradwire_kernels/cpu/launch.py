@@ -1,32 +1,20 @@
 """One block of a call on the CPU: finds each formula's kernel and launches it."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ..formula import Formula, RowFormula
 from ..op import Array, Bound, Call, OutOfDomainError, RefusedError, Shape
 from ..random.streams import stream_state
 from ..simd.emit import INT64, Dtype
+from .allocation import allocate
 from .jit import Kernel, compile_kernel
 from .map_kernel import OUT_OF_BOUNDS, SUCCEEDED, emit_map, takes_random
 from .row_kernel import emit_rows
-
-_POOLED_FROM_BYTES = 1 << 17
-
-
-def allocate(shape: Shape, dtype: Dtype) -> Array:
-    """Arrow's pool reuses freed memory, where fresh pages would each cost a fault."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _POOLED_FROM_BYTES:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, pa.allocate_buffer(size))
-
 
 _takes_random = cache(takes_random)
 

@@ -14,8 +14,8 @@ from ..guard import within_bounds
 from ..op import Bound
 from ..random.streams import FIRST_UNSHARED_ATTEMPT, Counter, Random, SharedRandom, Source
 from ..simd.control import for_range, loop_while, when
-from ..simd.emit import INT32, INT64, UINT64
-from ..simd.lanes import any_lane, first_lane, lane_numbers
+from ..simd.emit import INT64, UINT64
+from ..simd.lanes import any_lane, first_lane, lane_numbers, lanes_below
 from ..simd.memory import Pointer, Span, Variable
 from ..simd.vector import Vector, at_most, constant
 from .cursors import Reader, Writer
@@ -38,10 +38,6 @@ _MOST_ATTEMPTS = 64
 
 def takes_random(formula: Callable[..., Any]) -> bool:
     return "random" in inspect.signature(formula).parameters
-
-
-def _in_range(lanes: int, remaining: Vector) -> Vector:
-    return lane_numbers(INT32, lanes) < remaining.astype(INT32)
 
 
 class _MapKernel:
@@ -118,9 +114,11 @@ class _MapKernel:
                     ),
                 )
                 if isinstance(outcome, Attempt):
-                    rejected.push(position, ~outcome.accepted & _in_range(lanes, count - position))
+                    rejected.push(
+                        position, ~outcome.accepted & lanes_below(count - position, lanes)
+                    )
                 if isinstance(outcome, Checked):
-                    self._note_first(~outcome.valid & _in_range(lanes, count - position), start)
+                    self._note_first(~outcome.valid & lanes_below(count - position, lanes), start)
                 for writer, result in zip(writers, _results(outcome), strict=True):
                     writer.write(start, result)
             with when(tile + count == self._size):
@@ -131,7 +129,7 @@ class _MapKernel:
 
     def _note_first(self, invalid: Vector, start: Vector) -> None:
         with when(any_lane(invalid) & (self._status.get() == SUCCEEDED)):
-            self._status.set(start + first_lane(invalid).astype(INT64))
+            self._status.set(start + first_lane(invalid))
 
     def _emit_sorted(self, regimes: int) -> None:
         read = self._checked_reads(_SORTING_LANES)
@@ -140,7 +138,7 @@ class _MapKernel:
             count = at_most(self._size - tile, _SORTED_TILE)
             with for_range(0, count, _SORTING_LANES) as position:
                 piecewise = self._apply(read(tile + position), partial(Random, attempt=0))
-                unclaimed = _in_range(_SORTING_LANES, count - position)
+                unclaimed = lanes_below(count - position, _SORTING_LANES)
                 for mask, queue in zip(piecewise.masks[:-1], queues, strict=False):
                     queue.push(position, unclaimed & mask)
                     unclaimed &= ~mask
@@ -168,7 +166,7 @@ class _MapKernel:
                     self._apply(values, lambda first: Random(first + indices, attempt.get()))
                 )
                 if isinstance(outcome, Attempt):
-                    rejected.push(slot, ~outcome.accepted & _in_range(lanes, queue.length - slot))
+                    rejected.push(slot, ~outcome.accepted & lanes_below(queue.length - slot, lanes))
                 for span, result in zip(self._outputs, _results(outcome), strict=True):
                     (span.data + tile).scatter(positions, result.splat(lanes))
             queue.keep(rejected)

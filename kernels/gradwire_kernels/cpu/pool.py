@@ -11,13 +11,13 @@ Piece = TypeVar("Piece")
 
 
 @cache
-def _helpers(count: int) -> ThreadPoolExecutor:
+def helpers(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="gradwire-kernel")
 
 
 if hasattr(os, "register_at_fork"):
     # A forked child has the pools but none of their threads.
-    os.register_at_fork(after_in_child=_helpers.cache_clear)
+    os.register_at_fork(after_in_child=helpers.cache_clear)
 
 
 def for_each(work: Callable[[Piece], None], pieces: Iterable[Piece], threads: int) -> None:
@@ -38,7 +38,7 @@ def for_each(work: Callable[[Piece], None], pieces: Iterable[Piece], threads: in
         finally:
             waiting.clear()
 
-    helping = [_helpers(threads - 1).submit(drain) for _ in range(min(threads, len(waiting)) - 1)]
+    helping = [helpers(threads - 1).submit(drain) for _ in range(min(threads, len(waiting)) - 1)]
     try:
         drain()
     finally:

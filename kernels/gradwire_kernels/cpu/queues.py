@@ -35,7 +35,7 @@ class Queue:
 
     def push(self, start: Vector, mask: Vector) -> None:
         """Append start + lane for each lane in which the mask holds."""
-        bits = mask_bits(mask).astype(INT64)
+        bits = mask_bits(mask)
         for first_lane in range(0, mask.lanes, _GROUP):
             group = bits >> first_lane & (1 << _GROUP) - 1
             lanes = (table(_SET_BITS) + group * _GROUP).load(_GROUP)

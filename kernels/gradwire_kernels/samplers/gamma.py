@@ -8,7 +8,7 @@ from ..random import sources
 from ..random.streams import Random
 from ..simd.control import where_rare
 from ..simd.emit import FLOAT64, Dtype
-from ..simd.floats import copysign, sqrt
+from ..simd.floats import sign_bit, sqrt
 from ..simd.formats import FORMATS
 from ..simd.vector import Vector, where
 from ..special.elementary import exp, log1p_remainder, log_positive
@@ -101,7 +101,7 @@ def beta_and_point(alpha: Vector, beta: Vector, *, random: Random, result: Dtype
 
 
 def _beta_point(alpha: Vector, beta: Vector, point: Vector) -> beta_gradients.Point:
-    upper, distance = copysign(1, point) < 0, abs(point).astype(FLOAT64)
+    upper, distance = sign_bit(point), abs(point).astype(FLOAT64)
     x, y = where(upper, 1 - distance, distance), where(upper, distance, 1 - distance)
     return beta_gradients.Point(alpha.astype(FLOAT64), beta.astype(FLOAT64), x, y)
 

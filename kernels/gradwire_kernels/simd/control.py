@@ -8,7 +8,7 @@ from llvmlite import ir
 from .emit import FLOAT64, builder
 from .lanes import any_lane
 from .memory import Index, Variable, as_index
-from .vector import Vector, constant, where
+from .vector import Vector, at_most, constant, where
 
 
 @contextmanager
@@ -57,6 +57,17 @@ def for_range(start: Index, stop: Index, step: Index = 1) -> Iterator[Vector]:
     with loop_while(lambda: counter.get() < as_index(stop)):
         yield counter.get()
         counter.set(counter.get() + as_index(step))
+
+
+def for_vectors(count: Vector, lanes: int, body: Callable[[Vector, int], None]) -> None:
+    """Cover `count` elements with `body(start, lanes)`, which must not mind seeing some twice.
+
+    The last vector overlaps the one before. Less than one vector is done a lane at a time.
+    """
+    with when(count >= lanes), for_range(0, count, lanes) as start:
+        body(at_most(start, count - lanes), lanes)
+    with when(count < lanes), for_range(0, count) as start:
+        body(start, 1)
 
 
 def count_down(

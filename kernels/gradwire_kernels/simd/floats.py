@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .emit import call_intrinsic
 from .vector import Operand, Vector, align
 
@@ -17,6 +19,14 @@ def floor(x: Vector) -> Vector:
 def copysign(magnitude: Operand, sign: Vector) -> Vector:
     magnitude, sign = align(magnitude, sign)
     return sign.like(call_intrinsic("copysign", magnitude.value, sign.value))
+
+
+def sign_bit(x: Vector) -> Vector:
+    return x.view(np.dtype(f"i{x.dtype.itemsize}")) < 0
+
+
+def is_nan(x: Vector) -> Vector:
+    return x != x
 
 
 def is_finite(x: Vector) -> Vector:

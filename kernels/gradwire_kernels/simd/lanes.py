@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
+from llvmlite import ir
 
-from .emit import BOOL, INT32, Dtype, builder, call_intrinsic, llvm_type
+from .emit import BOOL, INT32, INT64, Dtype, builder, call_intrinsic, llvm_type
 from .vector import Vector, constant
 
 
@@ -25,15 +25,31 @@ def interleave(vectors: Sequence[Vector]) -> Vector:
     if len(vectors) == 1:
         return vectors[0]
     even, odd = interleave(vectors[::2]), interleave(vectors[1::2])
+    if even.lanes == 1:
+        return from_lanes([even, odd])
     order = [lane + half for lane in range(even.lanes) for half in (0, even.lanes)]
     mask = llvm_type(INT32, len(order))(order)
     return even.like(builder().shuffle_vector(even.value, odd.value, mask))
 
 
+def deinterleave(pairs: Vector) -> tuple[Vector, Vector]:
+    """The even lanes and the odd lanes."""
+    if pairs.lanes == 2:
+        return pairs.lane(0), pairs.lane(1)
+    masks = (llvm_type(INT32, pairs.lanes // 2)(list(range(n, pairs.lanes, 2))) for n in (0, 1))
+    even, odd = (pairs.like(builder().shuffle_vector(pairs.value, pairs.value, m)) for m in masks)
+    return even, odd
+
+
+def lanes_below(count: Vector, lanes: int) -> Vector:
+    """The mask of the first `count` lanes."""
+    return lane_numbers(INT32, lanes) < count.astype(INT32)
+
+
 def mask_bits(mask: Vector) -> Vector:
-    """A mask of 8, 16, 32 or 64 lanes as one unsigned integer, lane 0 in the lowest bit."""
-    packed = np.dtype(f"u{mask.lanes // 8}")
-    return Vector(builder().bitcast(mask.value, llvm_type(packed)), packed)
+    """A mask of 2 to 64 lanes as one integer, lane 0 in the lowest bit."""
+    packed = builder().bitcast(mask.value, ir.IntType(mask.lanes))
+    return Vector(builder().zext(packed, llvm_type(INT64)), INT64)
 
 
 def any_lane(mask: Vector) -> Vector:

@@ -34,6 +34,13 @@ class Pointer:
     address: ir.Value
     dtype: Dtype
 
+    @staticmethod
+    def at(address: Vector, dtype: Dtype) -> Pointer:
+        return Pointer(builder().inttoptr(address.value, llvm_type(UINT8).as_pointer()), dtype)
+
+    def as_integer(self) -> Vector:
+        return Vector(builder().ptrtoint(self.address, llvm_type(INT64)), INT64)
+
     @property
     def _stored(self) -> Dtype:
         return UINT8 if self.dtype == BOOL else carrier(self.dtype)
@@ -47,6 +54,15 @@ class Pointer:
     def load(self, lanes: int = 1) -> Vector:
         value = builder().load(self._as(lanes), align=self.dtype.itemsize)
         return self._decode(Vector(value, self._stored))
+
+    def load_where(self, mask: Vector) -> Vector:
+        """Reads no memory where the mask is off; those lanes are zero."""
+        kind = llvm_type(self._stored, mask.lanes)
+        arguments = [self._as(mask.lanes), mask.value, kind(None)]
+        signature = ir.FunctionType(kind, [argument.type for argument in arguments])
+        name = f"llvm.masked.load.v{mask.lanes}{kind.element.intrinsic_name}.p0"
+        function = cgutils.get_or_insert_function(builder().module, signature, name)
+        return self._decode(Vector(builder().call(function, arguments), self._stored))
 
     def _decode(self, stored: Vector) -> Vector:
         if self.dtype in HALVES:

@@ -139,7 +139,9 @@ class Vector:
 
     __radd__ = __add__
     __rmul__ = __mul__
-    __truediv__ = _instruction(f="fdiv")
+    # These two truncate, as in C.
+    __truediv__ = _instruction(f="fdiv", i="sdiv")
+    __mod__ = _instruction(f="frem", i="srem")
     __and__ = _instruction(b="and_", i="and_", u="and_")
     __or__ = _instruction(b="or_", i="or_", u="or_")
     __xor__ = _instruction(b="xor", i="xor", u="xor")

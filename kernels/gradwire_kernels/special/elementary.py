@@ -8,7 +8,7 @@ import numpy as np
 
 from ..simd.control import where_rare
 from ..simd.emit import INT32, Dtype
-from ..simd.vector import Vector, at_least, at_most, constant, fma, where
+from ..simd.vector import Vector, at_least, at_most, constant, where
 from .series import polynomial
 
 LN2 = math.log(2)
@@ -19,7 +19,6 @@ def _integer_dtype(x: Vector) -> Dtype:
 
 
 def _split_normal(x: Vector) -> tuple[Vector, Vector]:
-    """(m, k) with x = m 2**k and m in [sqrt(1/2), sqrt(2)), for a positive normal x."""
     fraction_bits = np.finfo(x.dtype).nmant
     bits = x.view(_integer_dtype(x))
     exponent = (bits - constant(math.sqrt(0.5), x.dtype).view(bits.dtype)) >> fraction_bits
@@ -28,7 +27,8 @@ def _split_normal(x: Vector) -> tuple[Vector, Vector]:
     return mantissa, exponent.astype(INT32).astype(x.dtype)
 
 
-def _split(x: Vector) -> tuple[Vector, Vector]:
+def split(x: Vector) -> tuple[Vector, Vector]:
+    """(m, k) with x = m 2**k and m in [sqrt(1/2), sqrt(2)), for a finite x > 0."""
     info = np.finfo(x.dtype)
     subnormal = x < float(info.smallest_normal)
     mantissa, exponent = _split_normal(where(subnormal, x * 2.0**info.nmant, x))
@@ -52,12 +52,12 @@ def _log_of_split(mantissa: Vector, exponent: Vector, minus_one: Vector | None) 
 
 def log_positive(x: Vector, minus_one: Vector | None = None) -> Vector:
     """log x for a finite x > 0. Pass x - 1 too where it is known better than x is."""
-    return _log_of_split(*_split(x), minus_one)
+    return _log_of_split(*split(x), minus_one)
 
 
 def log_product(x: Vector, y: Vector, minus_one: Vector | None = None) -> Vector:
     """`log_positive(x * y)`, also where the product would overflow or underflow."""
-    (x_mantissa, x_exponent), (y_mantissa, y_exponent) = _split(x), _split(y)
+    (x_mantissa, x_exponent), (y_mantissa, y_exponent) = split(x), split(y)
     mantissa, carry = _split_normal(x_mantissa * y_mantissa)
     return _log_of_split(mantissa, x_exponent + y_exponent + carry, minus_one)
 
@@ -90,22 +90,45 @@ def sin_cos_of_quarter_turns(turns: Vector) -> tuple[Vector, Vector]:
     return (turns * polynomial(square, taylor[1::2])).rounded(), polynomial(square, taylor[::2])
 
 
+def _shifter(dtype: Dtype) -> float:
+    """Adding this rounds to a whole number, which is then in the low bits of the sum."""
+    return float(1.5 * 2.0 ** np.finfo(dtype).nmant)
+
+
+def nearest_whole(x: Vector) -> Vector:
+    """For |x| far below 1 / eps."""
+    return (x + _shifter(x.dtype)) - _shifter(x.dtype)
+
+
+def power_of_two(whole: Vector) -> Vector:
+    """For a whole number within the exponents of normal numbers."""
+    info = np.finfo(whole.dtype)
+    biased = whole + (_shifter(whole.dtype) + (info.maxexp - 1))
+    return (biased.view(_integer_dtype(whole)) << info.nmant).view(whole.dtype)
+
+
+def ln2_parts(dtype: Dtype) -> tuple[float, float]:
+    head = float(dtype.type(LN2))
+    return head, float(Decimal(2).ln() - Decimal(head))
+
+
+def exp_coefficients(dtype: Dtype) -> list[float]:
+    """Enough of the Taylor series for |x| <= log(2) / 2."""
+    negligible = float(np.finfo(dtype).eps) / 8
+    powers = takewhile(lambda n: (LN2 / 2) ** n / math.factorial(n) > negligible, count())
+    return [1 / math.factorial(n) for n in powers]
+
+
+def exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """(m, k) with exp(x) = m 2**k, for |x| far below 1 / eps."""
+    whole, (head, tail) = nearest_whole(x * (1 / LN2)), ln2_parts(x.dtype)
+    return polynomial(x - whole * head - whole * tail, exp_coefficients(x.dtype)), whole
+
+
 def exp(x: Vector) -> Vector:
     info = np.finfo(x.dtype)
     x = at_least(at_most(x, (info.maxexp + 1) * LN2), (info.minexp - info.nmant - 2) * LN2)
-    # Adding this rounds to a whole number, which is then in the low bits of the sum.
-    shifter = 1.5 * 2.0**info.nmant
-    shifted = fma(x, 1 / LN2, shifter)
-    whole = shifted - shifter
-    ln2_head = float(x.dtype.type(LN2))
-    ln2_tail = float(Decimal(2).ln() - Decimal(ln2_head))
-    remainder = x - whole * ln2_head - whole * ln2_tail
-    negligible = float(info.eps) / 8
-    powers = takewhile(lambda n: (LN2 / 2) ** n / math.factorial(n) > negligible, count())
-    result = polynomial(remainder, [1 / math.factorial(n) for n in powers])
+    mantissa, whole = exp_parts(x)
     # Two factors reach the subnormals and infinity, which one exponent field cannot.
-    integer = _integer_dtype(x)
-    exponent = shifted.view(integer) - constant(shifter, x.dtype).view(integer)
-    for part in (exponent >> 1, exponent - (exponent >> 1)):
-        result = result * ((part + (info.maxexp - 1)) << info.nmant).view(x.dtype)
-    return result.rounded()
+    half = nearest_whole(whole * 0.5)
+    return (mantissa * power_of_two(half) * power_of_two(whole - half)).rounded()

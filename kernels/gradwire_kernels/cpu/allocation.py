@@ -1,0 +1,23 @@
+"""Memory for results and temporaries."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from ..op import Array, Shape
+from ..simd.emit import Dtype
+
+_POOLED_FROM_BYTES = 1 << 15
+
+
+def allocate(shape: Shape, dtype: Dtype) -> Array:
+    """Arrow's pool aligns to cache lines, and reuses freed pages, where fresh ones would fault."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _POOLED_FROM_BYTES:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size))
+
+
+def address(array: Array) -> int:
+    return int(array.ctypes.data)

@@ -1,0 +1,71 @@
+"""The routine that evaluates one op on a tile whose operands are all contiguous."""
+
+from functools import partial
+
+from ...elementwise.numbers import Number, partwise
+from ...elementwise.ops import BinaryOp, Evaluation
+from ...simd.control import for_vectors, when
+from ...simd.emit import BOOL, INT64, Dtype
+from ...simd.lanes import any_lane
+from ...simd.memory import Pointer, Variable
+from ...simd.vector import Vector, constant, where
+from ..jit import register_bytes
+from .routines import load, part_dtype, store
+
+
+def compute(
+    op: BinaryOp, operand_dtype: Dtype, dtype: Dtype, addresses: Vector, count: Vector
+) -> None:
+    """`addresses` lists the inputs and then the outputs, with 0 for any that is left out."""
+    table, names = Pointer.at(addresses, INT64), op.inputs
+    given = {name: table[position] != 0 for position, name in enumerate(names)}
+    # An omitted cotangent's terms are masked, so any readable numbers can stand in for it.
+    sources = [
+        table[n] if n <= 2 else where(given[name], table[n], table[2])
+        for n, name in enumerate(names)
+    ]
+    targets = [table[len(names) + n] for n in range(len(op.terms(names)))]
+    wide, needs_care = op.is_wide(dtype), Variable(constant(False, BOOL))
+
+    def evaluation(start: Vector, lanes: int, careful: bool = False) -> Evaluation:
+        values = {
+            name: load(source, operand_dtype if name in ("x", "y") else dtype, start, lanes)
+            for name, source in zip(names, sources, strict=True)
+        }
+        return Evaluation(op, dtype, values, given, careful)
+
+    def write(start: Vector, results: list[Number | None], ordinary: Vector | None = None) -> None:
+        for target, result in zip(targets, results, strict=True):
+            if result is not None:
+                with when(target != 0):
+                    if ordinary is not None:
+                        before = load(target, dtype, start, ordinary.lanes)
+                        result = partwise(partial(_unless, ordinary), result, before)
+                    store(target, dtype, start, result)
+
+    def plainly(start: Vector, lanes: int) -> None:
+        plain = evaluation(start, lanes)
+        write(start, plain.outputs())
+        if wide:
+            needs_care.set(needs_care.get() | any_lane(~plain.is_ordinary()))
+
+    def mend(start: Vector, lanes: int) -> None:
+        ordinary = evaluation(start, lanes).is_ordinary().splat(lanes)
+        with when(any_lane(~ordinary)):
+            write(start, evaluation(start, lanes, careful=True).outputs(), ordinary)
+
+    def carefully(start: Vector, lanes: int) -> None:
+        write(start, evaluation(start, lanes, careful=True).outputs())
+
+    lanes = register_bytes() // (8 if wide else part_dtype(dtype).itemsize)
+    if wide and dtype.kind == "c":
+        for_vectors(count, lanes, carefully)
+        return
+    for_vectors(count, lanes * (4 if op.name == "pow" else 2), plainly)
+    if wide:
+        with when(needs_care.get()):
+            for_vectors(count, lanes, mend)
+
+
+def _unless(ordinary: Vector, mended: Vector, before: Vector) -> Vector:
+    return where(ordinary, before, mended.astype(before.dtype))

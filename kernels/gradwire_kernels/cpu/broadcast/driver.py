@@ -1,0 +1,163 @@
+"""The loop over tiles that follows a schedule."""
+
+from ...simd.control import for_range, loop_while, when
+from ...simd.emit import INT64
+from ...simd.memory import Pointer, Variable, stack_buffer
+from ...simd.vector import Vector, at_most, constant, where
+from ..crew import fetch_and_add
+from ..jit import call
+from .records import Job, Schedule, Sink, Source, read
+
+_MOST_AXES = 16
+_MOST_SLOTS = 13
+
+
+def _flag(condition: Vector) -> Vector:
+    return condition.astype(INT64)
+
+
+class _Worker:
+    def __init__(self, job: Vector, number: Vector) -> None:
+        self.job: Job[Vector] = read(Job, job)
+        self.plan: Schedule[Vector] = read(Schedule, self.job.schedule)
+        self._arrays = Pointer.at(job, INT64) + len(Job._fields)
+        self._workspace = self.job.workspaces + number * self.plan.workspace_bytes
+        self._spare = self._workspace + self.plan.spare
+        self._position = stack_buffer(INT64, _MOST_AXES + 1)
+        self._operands = stack_buffer(INT64, _MOST_SLOTS)
+        # The address that each source's buffer was last filled from, with a whole tile.
+        self._held = stack_buffer(INT64, _MOST_SLOTS)
+        with for_range(0, _MOST_SLOTS) as slot:
+            self._operands[slot] = self._held[slot] = constant(0, INT64)
+
+    def move_to(self, tile: Vector) -> Vector:
+        """Returns the tile's length along the split axis."""
+        plan, remaining = self.plan, Variable(tile)
+        self._position[plan.axes] = tile.full(0)
+        with for_range(0, plan.axes) as from_last:
+            axis = plan.axes - 1 - from_last
+            steps = Pointer.at(plan.steps, INT64)[axis]
+            self._position[axis] = remaining.get() % steps
+            remaining.set(remaining.get() / steps)
+        return at_most(plan.chunk, plan.split_length - self._position[plan.split] * plan.chunk)
+
+    def _address(self, operand: Source[Vector] | Sink[Vector]) -> Vector:
+        address = Variable(self._arrays[operand.slot])
+        with for_range(0, self.plan.axes) as axis:
+            address.set(
+                address.get() + self._position[axis] * Pointer.at(operand.strides, INT64)[axis]
+            )
+        return address.get()
+
+    def _fetch(self, source: Source[Vector], length: Vector) -> None:
+        address, buffer = self._address(source), self._workspace + source.buffer
+        gathers, converts, count = source.gather != 0, source.convert != 0, length * self.plan.inner
+        self._operands[source.slot] = where(gathers | converts, buffer, address)
+        with when(self._held[source.slot] != address):
+            gathered = where(converts, self._spare, buffer)
+            with when(gathers):
+                runs = source.run_offsets, source.run_length, source.run_step
+                call(source.gather, gathered, address, count * source.words, *runs)
+            with when(converts):
+                call(source.convert, buffer, where(gathers, gathered, address), count)
+            self._held[source.slot] = where(length == self.plan.chunk, address, 0)
+
+    def deliver(self, sink: Sink[Vector], values: Vector, length: Vector) -> None:
+        result = Variable(values)
+        with when(sink.fold != 0):
+            result.set(call(sink.fold, values, self._spare, sink.halvings, sink.halving_count))
+        count = where(sink.keeps_split != 0, length, 1) * sink.kept_inner
+        call(sink.convert, self._address(sink), result.get(), count)
+
+    def local_sums(self, sink: Sink[Vector], minor: Vector) -> Vector:
+        return self._workspace + sink.sums + minor * sink.sums_bytes
+
+    def partial_sums(self, sink: Sink[Vector], task: Vector, minor: Vector) -> Vector:
+        return (
+            self.job.partials
+            + sink.partials
+            + (task * self.plan.minor_tiles + minor) * sink.sums_bytes
+        )
+
+    def run_task(self, task: Vector) -> None:
+        plan, edges = self.plan, Pointer.at(self.plan.task_edges, INT64)
+        start, stop = edges[task], edges[task + 1]
+        with for_range(start, stop) as tile:
+            length = self.move_to(tile)
+            with for_range(0, plan.source_count) as index:
+                self._fetch(read(Source, plan.sources, index), length)
+            with for_range(0, plan.sink_count) as index:
+                sink: Sink[Vector] = read(Sink, plan.sinks, index)
+                buffer = self._workspace + sink.buffer
+                self._operands[sink.slot] = where(sink.convert != 0, buffer, self._address(sink))
+            call(plan.compute, self._operands.as_integer(), length * plan.inner)
+            with for_range(0, plan.sink_count) as index:
+                sink = read(Sink, plan.sinks, index)
+                with when(sink.convert != 0):
+                    self._collect(sink, task, (start, tile, stop), length)
+
+    def _collect(
+        self, sink: Sink[Vector], task: Vector, tiles: tuple[Vector, ...], length: Vector
+    ) -> None:
+        """Add the tile to its sums, and deliver those that are complete."""
+        plan, (start, tile, stop) = self.plan, tiles
+        values = Variable(self._workspace + sink.buffer)
+        complete = Variable(sink.accumulate == 0)
+        with when(sink.accumulate != 0):
+            minor, major = tile % plan.minor_tiles, tile / plan.minor_tiles % plan.major_tiles
+            over_major, merges = sink.over_major != 0, sink.merge != 0
+            first = where(over_major, (major == 0) | (tile - minor == start), minor == 0)
+            ends_major = (major == plan.major_tiles - 1) | (tile - minor + plan.minor_tiles == stop)
+            last = where(over_major, ends_major, minor == plan.minor_tiles - 1)
+            local = self.local_sums(sink, where(over_major, minor, 0))
+            sums = where(merges, self.partial_sums(sink, task, minor), local)
+            numbers = plan.inner * sink.parts
+            call(
+                sink.accumulate,
+                sums,
+                values.get(),
+                length * numbers,
+                plan.chunk * numbers,
+                _flag(first),
+                _flag(last),
+            )
+            values.set(sums)
+            complete.set(last & ~merges)
+        with when(complete.get()):
+            self.deliver(sink, values.get(), length)
+
+
+def work(job: Vector, number: Vector) -> None:
+    """Run tasks until none is left. Each thread on the job has its own number."""
+    worker, next_task = _Worker(job, number), Pointer.at(job, INT64)
+    task = Variable(fetch_and_add(next_task, 1))
+    with loop_while(lambda: task.get() < worker.plan.tasks):
+        worker.run_task(task.get())
+        task.set(fetch_and_add(next_task, 1))
+
+
+def finish(job: Vector) -> None:
+    """Add up, in a fixed order, the partial sums that the tasks left."""
+    worker = _Worker(job, job.full(0))
+    plan = worker.plan
+    with for_range(0, plan.sink_count) as index:
+        sink: Sink[Vector] = read(Sink, plan.sinks, index)
+        sums, size = worker.local_sums(sink, job.full(0)), plan.chunk * plan.inner * sink.parts
+        with (
+            when(sink.merge != 0),
+            for_range(0, plan.tasks, plan.segments) as first_task,
+            for_range(0, plan.minor_tiles) as minor,
+        ):
+            with for_range(0, plan.segments) as segment:
+                partial = worker.partial_sums(sink, first_task + segment, minor)
+                call(
+                    sink.merge,
+                    sums,
+                    partial,
+                    size,
+                    size,
+                    _flag(segment == 0),
+                    _flag(segment == plan.segments - 1),
+                )
+            first_tile = Pointer.at(plan.task_edges, INT64)[first_task]
+            worker.deliver(sink, sums, worker.move_to(first_tile + minor))

@@ -1,0 +1,82 @@
+"""The int64 records that a schedule is made of. Python fills them, and the driver reads them.
+
+A routine's address is 0 where the step is not needed. Buffers are offsets into a thread's
+workspace, and tables are addresses.
+"""
+
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+from ...simd.emit import INT64
+from ...simd.memory import Index, Pointer
+from ...simd.vector import Vector
+
+Field = TypeVar("Field")
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+
+class Schedule(NamedTuple, Generic[Field]):
+    compute: Field
+    tasks: Field
+    task_edges: Field
+    segments: Field
+    axes: Field  # Of the grid of tiles.
+    steps: Field  # A table: the grid's length along each axis.
+    major_tiles: Field
+    minor_tiles: Field
+    split: Field  # Which axis of the grid is the split one, or `axes` if none is.
+    split_length: Field
+    chunk: Field
+    inner: Field  # Elements for each step along the split axis.
+    source_count: Field
+    sources: Field
+    sink_count: Field
+    sinks: Field
+    workspace_bytes: Field
+    spare: Field  # A buffer for any step's own use.
+
+
+class Source(NamedTuple, Generic[Field]):
+    slot: Field  # Its place among the op's inputs and outputs.
+    strides: Field  # A table: bytes for each step along each axis of the grid.
+    gather: Field
+    words: Field  # For each element.
+    run_offsets: Field
+    run_length: Field
+    run_step: Field
+    convert: Field
+    buffer: Field
+
+
+class Sink(NamedTuple, Generic[Field]):
+    slot: Field
+    strides: Field
+    buffer: Field
+    parts: Field  # Real numbers for each element.
+    accumulate: Field
+    over_major: Field  # Whether it is summed along the major axes, and not the minor ones.
+    sums: Field
+    sums_bytes: Field
+    partials: Field  # Its offset among the partial sums that tasks leave.
+    merge: Field  # Accumulates those partial sums.
+    fold: Field
+    halvings: Field
+    halving_count: Field
+    convert: Field
+    kept_inner: Field  # Elements that it keeps of `inner`.
+    keeps_split: Field
+
+
+class Job(NamedTuple, Generic[Field]):
+    """One call. The address of each input and output follows it."""
+
+    next_task: Field
+    schedule: Field
+    workspaces: Field
+    partials: Field
+
+
+def read(kind: type[Record], address: Vector, index: Index = 0) -> Record:
+    record: Any = kind
+    count = len(record._fields)
+    fields = Pointer.at(address, INT64) + index * count
+    return cast(Record, record._make(fields[position] for position in range(count)))

@@ -1,0 +1,44 @@
+"""Runs one call of an elementwise op."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from ...elementwise.ops import BinaryCall, BinaryOp
+from ...op import Array, Shape
+from ...simd.emit import INT64, UINT8
+from ..allocation import address, allocate
+from ..crew import run_together
+from ..jit import routine
+from . import driver
+from .records import Job
+from .schedule import Planned
+
+
+@lru_cache(maxsize=512)
+def _planned(op: BinaryOp, call: BinaryCall, *strides: Shape | None) -> tuple[Planned, int, int]:
+    return Planned(op, call, strides), routine(driver.work), routine(driver.finish)
+
+
+def run_binary(
+    op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None], threads: int
+) -> list[Array | None]:
+    """Each input must have the shape and dtype that the call gives it, in any layout."""
+    if 0 in call.shape:
+        return [tensor and np.zeros(*tensor) for tensor in call.outputs]
+    inputs = [x if x is None or x.flags.aligned else x.copy() for x in inputs]
+    planned, work, finish = _planned(op, call, *[None if x is None else x.strides for x in inputs])
+    outputs = [
+        tensor and (allocate if computed else np.zeros)(*tensor)
+        for tensor, computed in zip(call.outputs, planned.computed, strict=True)
+    ]
+    if any(planned.computed):
+        workers = min(threads, planned.tasks)
+        workspaces = workers * planned.workspace_bytes
+        scratch = allocate((workspaces + planned.partial_bytes,), UINT8)
+        start = address(scratch)
+        arrays = [0 if x is None else address(x) for x in (*inputs, *outputs)]
+        job = np.array([*Job(0, planned.address, start, start + workspaces), *arrays], INT64)
+        run_together(work, finish, job, workers, threads)
+    return outputs

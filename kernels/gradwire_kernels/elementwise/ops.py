@@ -1,0 +1,110 @@
+"""The elementwise ops by their public names, and the one formula that evaluates them all."""
+
+import operator
+from collections.abc import Collection, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+from ..op import Shape
+from ..simd.emit import FLOAT64, Dtype
+from ..simd.vector import Vector
+from . import orders
+from .numbers import Number, conjugate, only_where, parts, partwise
+from .point import Point, is_moderate
+from .rules import RULES
+
+
+class Tensor(NamedTuple):
+    shape: Shape  # With as many axes as the broadcast has.
+    dtype: Dtype
+
+
+class BinaryCall(NamedTuple):
+    """A validated call. None stands for an omitted input, or an output that is not wanted."""
+
+    shape: Shape
+    dtype: Dtype  # The tensors' promoted dtype.
+    inputs: tuple[Tensor | None, ...]  # In the order of `BinaryOp.inputs`.
+    outputs: tuple[Tensor | None, ...]
+
+
+class BinaryOp(NamedTuple):
+    name: str
+    order: int
+
+    @property
+    def inputs(self) -> list[str]:
+        return orders.inputs(self.order)
+
+    @property
+    def gradients_of(self) -> tuple[str, ...]:
+        return orders.GRADIENTS_OF[self.order]
+
+    def terms(self, given: Collection[str]) -> list[list[orders.Term]]:
+        """For each output, the terms that are not zero when only these inputs are given."""
+        partials = {"", *RULES[self.name].partials}
+        return [
+            [t for t in terms if t.partial in partials and all(f in given for f, _ in t.factors)]
+            for terms in orders.outputs(self.order)
+        ]
+
+    def is_wide(self, dtype: Dtype) -> bool:
+        start = RULES[self.name].wide_from
+        # A complex quotient squares its divisor on the way.
+        return start is not None and (
+            dtype.kind == "c" or (dtype.kind == "f" and self.order >= start)
+        )
+
+
+class Evaluation:
+    """An op's outputs at one vector of inputs. `given` says at run time which are really there."""
+
+    def __init__(
+        self,
+        op: BinaryOp,
+        dtype: Dtype,
+        values: Mapping[str, Number],
+        given: Mapping[str, Vector],
+        careful: bool = False,
+    ) -> None:
+        self._op, self._rule, self._given = op, RULES[op.name], given
+        self._single = op.is_wide(dtype) and parts(values["x"])[0].dtype != FLOAT64
+        if self._single:
+            values = {name: partwise(lambda v: v.astype(FLOAT64), z) for name, z in values.items()}
+        self._point: Point = self._rule.point(values["x"], values["y"], self._single, careful)
+        self._cotangents = {name: self._point.lifted(values[name]) for name in op.inputs[2:]}
+
+    def is_ordinary(self) -> Vector:
+        """Where this evaluation, which is not a careful one, can be trusted."""
+        cotangents = [] if self._single else self._cotangents.values()
+        return reduce(operator.and_, map(is_moderate, cotangents), self._point.is_ordinary())
+
+    def _term(self, term: orders.Term) -> Number:
+        if not term.partial:
+            return self._rule.value(self._point)
+        factors = (
+            conjugate(self._cotangents[name])
+            if conjugated != term.conjugated
+            else self._cotangents[name]
+            for name, conjugated in term.factors
+        )
+        value = self._rule.partials[term.partial](self._point, reduce(operator.mul, factors))
+        for name, _ in term.factors:
+            value = value if name == "dout" else only_where(self._given[name], value)
+        return conjugate(value) if term.conjugated else value
+
+    def outputs(self) -> list[Number | None]:
+        """None for an output that is always zero."""
+        sums = [
+            reduce(operator.add, map(self._term, terms)) if terms else None
+            for terms in self._op.terms(self._op.inputs)
+        ]
+        if not self._point.careful:
+            return sums
+        return [None if z is None else partwise(lambda part: part.to_float(), z) for z in sums]
+
+
+_SUFFIXES = ("", "_backward", "_double_backward", "_triple_backward")
+OPS = {
+    name + suffix: BinaryOp(name, order) for name in RULES for order, suffix in enumerate(_SUFFIXES)
+}

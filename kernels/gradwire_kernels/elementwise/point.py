@@ -1,0 +1,55 @@
+"""Where an op is evaluated, and what a rule is."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from ..simd.emit import BOOL
+from ..simd.vector import Vector, constant
+from ..special.scaled import Scaled
+from .numbers import Number, parts, partwise
+
+_MODERATE = 2.0**80  # A term has a dozen factors at most, and that many of these stay in range.
+
+
+def is_moderate(number: Number) -> Vector:
+    moderate = constant(True, BOOL)
+    for part in parts(number):
+        moderate &= (abs(part) < _MODERATE) & ((abs(part) > 1 / _MODERATE) | (part == 0))
+    return moderate
+
+
+class Point:
+    """The operands. A subclass adds what an op's derivatives share.
+
+    `single` says that they were widened from float32, and `careful` that numbers are Scaled.
+    """
+
+    def __init__(self, x: Number, y: Number, single: bool, careful: bool) -> None:
+        self.plain_x, self.plain_y, self.single, self.careful = x, y, single, careful
+        self.x, self.y = self.lifted(x), self.lifted(y)
+
+    def lifted(self, number: Number) -> Number:
+        return partwise(Scaled.of, number) if self.careful else number
+
+    def is_ordinary(self) -> Vector:
+        """Whether plain float64 will do, given moderate cotangents."""
+        if self.single:
+            return constant(True, BOOL)
+        return is_moderate(self.plain_x) & is_moderate(self.plain_y)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An op, and its partial derivatives that are not zero.
+
+    A partial is a function of the point and a cotangent, and gives their product. It can thus
+    select or divide where multiplying would be wrong.
+    """
+
+    value: Callable[..., Number]
+    partials: Mapping[str, Callable[..., Number]]
+    point: Callable[[Number, Number, bool, bool], Point] = Point
+    # From this order on, products may overflow on the way: compute in float64, or else Scaled.
+    wide_from: int | None = None
+    # It only compares its operands, so integers need not be rounded to floats first.
+    compares: bool = False

@@ -1,0 +1,47 @@
+"""Turns a call's dtypes, shapes and options into a plan: what its kernels need to know of it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Protocol
+
+import gradwire_kernels as kernels
+from gradwire.declaration import Op
+from gradwire.dtypes import Dtype
+from gradwire.shapes import Shape
+from gradwire.tensors import Array
+
+from ..validation import check_tensors
+from .binary import BinaryPlan
+from .blockwise import BlockwisePlan
+
+
+class Plan(Protocol):
+    @property
+    def outputs(self) -> Sequence[tuple[Shape, Dtype]]: ...
+
+    def run(
+        self, engine: kernels.CpuEngine, tensors: Mapping[str, Array], options: Mapping[str, Any]
+    ) -> Sequence[Array | None]: ...
+
+
+@lru_cache(maxsize=4096)
+def plan(
+    op: Op[..., Any],
+    specs: tuple[tuple[str, Dtype, Shape], ...],
+    options: tuple[tuple[str, Any], ...],
+) -> tuple[Plan, int]:
+    """The plan and its results' bytes. Cached, so leave out options that vary, such as the seed."""
+    check_tensors(op, {name: (dtype, shape) for name, dtype, shape in specs})
+    dtypes = {name: dtype for name, dtype, _ in specs}
+    shapes = {name: shape for name, _, shape in specs}
+    kernel = kernels.OPS[op.name]
+    planned: Plan
+    if isinstance(kernel, kernels.BinaryOp):
+        planned = BinaryPlan(op, kernel, dtypes, shapes, dict(options))
+    else:
+        planned = BlockwisePlan(op, kernel, dtypes, shapes, dict(options))
+    # An empty axis does not excuse the others: NumPy could not even describe such an array.
+    return planned, sum(
+        math.prod(filter(None, shape)) * dtype.itemsize for shape, dtype in planned.outputs
+    )

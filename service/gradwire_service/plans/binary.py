@@ -1,0 +1,62 @@
+"""The plan of an elementwise op or one of its backward passes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gradwire_kernels as kernels
+from gradwire import DtypeError
+from gradwire.declaration import Op
+from gradwire.dtypes import FLOAT64, Dtype, promote
+from gradwire.shapes import Options, Shapes, shaped_like
+from gradwire.tensors import Array
+
+
+def _gradient_dtype(own: Dtype, promoted: Dtype) -> Dtype:
+    if own.kind == "b":
+        return promoted
+    return FLOAT64 if own.kind == "i" and promoted.kind != "i" else own
+
+
+class BinaryPlan:
+    def __init__(
+        self,
+        op: Op[..., Any],
+        kernel: kernels.BinaryOp,
+        dtypes: Mapping[str, Dtype],
+        shapes: Shapes,
+        options: Options,
+    ) -> None:
+        aligned = op.shapes(shapes, options)._asdict()
+        given = {"x": shapes["x"], "y": shapes["y"], "out": aligned["out"]}
+        promoted = promote(dtypes.values())
+        if op.dtype and promoted.kind == "i":
+            promoted = FLOAT64
+        for name, dtype in dtypes.items():
+            owner = "dout" if shaped_like(name) == "out" else shaped_like(name)
+            if dtype.kind == "c" and dtypes[owner].kind != "c":
+                raise DtypeError(f"{name} is complex, but it is the cotangent of a real gradient")
+
+        outputs: list[kernels.Tensor | None] = []
+        self._output_shapes = [given[shaped_like(name)] for name in op.outputs]
+        for name, source in zip(op.outputs, kernel.gradients_of, strict=True):
+            # An omitted cotangent would have had the dtype of its operand's gradient.
+            own = dtypes.get(source, dtypes.get(shaped_like(source), promoted))
+            tensor = kernels.Tensor(aligned[shaped_like(name)], _gradient_dtype(own, promoted))
+            outputs.append(tensor if name in (options.get("want") or op.outputs) else None)
+        inputs = {name: kernels.Tensor(aligned[shaped_like(name)], dtypes[name]) for name in dtypes}
+        self._kernel = kernel
+        self._inputs = [(name, inputs.get(name)) for name in kernel.inputs]
+        self._call = kernels.BinaryCall(
+            aligned["out"], promoted, tuple(tensor for _, tensor in self._inputs), tuple(outputs)
+        )
+        self.outputs = [tensor for tensor in outputs if tensor]
+
+    def run(
+        self, engine: kernels.CpuEngine, tensors: Mapping[str, Array], options: Options
+    ) -> list[Array | None]:
+        inputs = [tensor and tensors[name].reshape(tensor.shape) for name, tensor in self._inputs]
+        results = engine.run_binary(self._kernel, self._call, inputs)
+        return [
+            None if result is None else result.reshape(shape)
+            for result, shape in zip(results, self._output_shapes, strict=True)
+        ]

@@ -1,0 +1,70 @@
+"""The plan of an op that maps formulas over a batch: a sampler or a distribution gradient."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import gradwire_kernels as kernels
+from gradwire.declaration import Op
+from gradwire.dtypes import Dtype, promote_to_float
+from gradwire.shapes import Options, Shapes
+from gradwire.tensors import Array
+
+from .domains import bounds, check_domains, refusal
+
+
+def _holding_whole_numbers(dtype: Dtype) -> Dtype:
+    return dtype if dtype == np.uint64 else np.dtype(np.int64 if dtype.kind in "iu" else np.float64)
+
+
+class BlockwisePlan:
+    def __init__(
+        self,
+        op: Op[..., Any],
+        kernel: kernels.Op,
+        dtypes: Mapping[str, Dtype],
+        shapes: Shapes,
+        options: Options,
+    ) -> None:
+        self._op, self._kernel = op, kernel
+        batch, row, output_row = op.shapes(shapes, options)
+        promoted = promote_to_float(dtypes[name] for name in dtypes if name not in op.whole_inputs)
+        result = np.dtype(options.get("dtype") or op.dtype or promoted)
+        self._defaults = {
+            name: np.array(tensor.default, promoted)
+            for name, tensor in op.inputs.items()
+            if name not in dtypes
+        }
+        self._call = kernels.Call(
+            stream=f"{op.name} {result.name}",
+            batch=batch,
+            row=row,
+            input_dtypes=tuple(
+                _holding_whole_numbers(dtypes[name])
+                if tensor.whole
+                else kernel.read_as(promoted, result)
+                for name, tensor in op.inputs.items()
+            ),
+            outputs=(kernels.Output(result, output_row),) * len(op.outputs),
+            bounds=bounds(op),
+        )
+        self.outputs = [(batch + output_row, result)] * len(op.outputs)
+
+    def run(
+        self, engine: kernels.CpuEngine, tensors: Mapping[str, Array], options: Options
+    ) -> list[Array]:
+        op, call = self._op, self._call
+        inputs = [tensors[name] if name in tensors else self._defaults[name] for name in op.inputs]
+        if 0 in call.batch:
+            # No kernel will run, so none will look at the values.
+            check_domains(op, call, inputs)
+        try:
+            return engine.run(self._kernel, call, inputs, options)
+        except kernels.RefusedError as error:
+            # Another block may hold a value that is bad in itself, which is the plainer fault.
+            check_domains(op, call, inputs)
+            raise refusal(op, call, inputs, error) from None
+        except kernels.OutOfDomainError:
+            check_domains(op, call, inputs)
+            raise
