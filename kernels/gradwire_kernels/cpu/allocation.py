@@ -20,4 +20,4 @@ def allocate(shape: Shape, dtype: Dtype) -> Array:
 
 
 def address(array: Array) -> int:
-    return int(array.ctypes.data)
+    return array.ctypes.data

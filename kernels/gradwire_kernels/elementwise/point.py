@@ -53,3 +53,5 @@ class Rule:
     wide_from: int | None = None
     # It only compares its operands, so integers need not be rounded to floats first.
     compares: bool = False
+    # Its derivatives are constants, so a backward pass need not read the operands.
+    linear: bool = False

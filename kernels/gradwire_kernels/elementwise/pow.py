@@ -8,7 +8,7 @@ import math
 import sys
 from functools import cached_property
 
-from ..simd.control import loop_while
+from ..simd.control import loop_while, where_rare
 from ..simd.floats import copysign, floor, is_finite, is_nan, sign_bit
 from ..simd.lanes import any_lane
 from ..simd.memory import Variable
@@ -75,9 +75,9 @@ class _RealPoint(_PowPoint):
 
     def is_ordinary(self) -> Vector:
         x, y = self.plain_x, self.plain_y
-        in_range = abs(self._of_size.exponent) < _ORDINARY_EXPONENT
-        y_is_ordinary = is_finite(y) if self.single else is_moderate(y)
-        return is_moderate(x) & ~self._edge & in_range & y_is_ordinary
+        # This also rules out a y that is not finite.
+        ordinary = is_moderate(x) & (abs(self._of_size.exponent) < _ORDINARY_EXPONENT)
+        return ordinary & ~self._edge & (self.single or is_moderate(y))
 
     def unless_flat_at_zero(self, term: Number) -> Number:
         return only_where(~((self.plain_x == 0) & (self.plain_y >= 0)), term)
@@ -97,26 +97,33 @@ class _RealPoint(_PowPoint):
         log = where(x >= 0, self._of_size.log_x, math.nan)
         return _endless_where((x == 0) | (x == math.inf), x - 1, log) if self.careful else log
 
+    @cached_property
+    def _signed_mantissa(self) -> Vector:
+        y, size = self.plain_y, self._of_size.mantissa
+
+        def of_negative() -> Vector:
+            whole = floor(y) == y
+            signed = where(whole & (floor(y * 0.5) * 2 != y), -size, size)
+            return where(whole | self._edge, signed, math.nan)
+
+        return where_rare(sign_bit(self.plain_x), of_negative, size)
+
     def power(self, less: int) -> Number:
         """x**(y - less)."""
-        x, y, (size, exponent, _) = self.plain_x, self.plain_y, self._of_size
-        whole, negative = floor(y) == y, sign_bit(x)
-        signed = where(negative & whole & (floor(y * 0.5) * 2 != y), -size, size)
-        undefined = negative & ~whole
+        x, y = self.plain_x, self.plain_y
+        signed, exponent = self._signed_mantissa, self._of_size.exponent
         result: Number
         if self.careful:
-            undefined = ((undefined & ~self._edge) | is_nan(x) | is_nan(y)) & (x != 1) & (y != 0)
+            undefined = (is_nan(x) | is_nan(y)) & (x != 1) & (y != 0)
             result = Scaled(where(undefined, math.nan, signed), exponent)
-            x = where(self._edge, where(whole, copysign(1, x), 1), x)
+            x = where(self._edge, where(floor(y) == y, copysign(1, x), 1), x)
         else:
-            result = where(undefined, math.nan, signed) * power_of_two(exponent)
+            result = signed * power_of_two(exponent)
         for _ in range(less):
-            result = result / self.lifted(x)
-        return (
-            self._at_limit(self._edge, self.plain_x == 0, y - less, result)
-            if self.careful
-            else result
-        )
+            result = result * (1 / self.lifted(x)) if self.single else result / self.lifted(x)
+        if not self.careful:
+            return result
+        return self._at_limit(self._edge, self.plain_x == 0, y - less, result)
 
 
 class _ComplexPoint(_PowPoint):

@@ -38,8 +38,8 @@ def _extremum_of_numbers(matches: Comparison) -> Rule:
 
 
 RULES = {
-    "add": Rule(lambda p: p.x + p.y, {"x": lambda p, g: g, "y": lambda p, g: g}),
-    "subtract": Rule(lambda p: p.x - p.y, {"x": lambda p, g: g, "y": lambda p, g: -g}),
+    "add": Rule(lambda p: p.x + p.y, {"x": lambda p, g: g, "y": lambda p, g: g}, linear=True),
+    "subtract": Rule(lambda p: p.x - p.y, {"x": lambda p, g: g, "y": lambda p, g: -g}, linear=True),
     "multiply": Rule(
         lambda p: p.x * p.y,
         {"x": lambda p, g: g * p.y, "y": lambda p, g: g * p.x, "xy": lambda p, g: g},

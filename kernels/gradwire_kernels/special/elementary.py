@@ -35,14 +35,16 @@ def split(x: Vector) -> tuple[Vector, Vector]:
     return mantissa, where(subnormal, exponent - info.nmant, exponent)
 
 
-def _log_of_split(mantissa: Vector, exponent: Vector, minus_one: Vector | None) -> Vector:
+def _log_of_split(
+    mantissa: Vector, exponent: Vector, minus_one: Vector | None, tolerance: float = 0
+) -> Vector:
     """log m = 2 atanh((m - 1) / (m + 1)), by its Taylor series (DLMF 4.6.4)."""
     excess = mantissa - 1
     if minus_one is not None:
         excess = where(exponent == 0, minus_one, excess)
     ratio = excess / (excess + 2)
     largest_square = (3 - 2 * math.sqrt(2)) ** 2
-    negligible = float(np.finfo(mantissa.dtype).eps) / 4
+    negligible = tolerance or float(np.finfo(mantissa.dtype).eps) / 4
     powers = takewhile(lambda n: largest_square**n / (2 * n + 1) > negligible, count(1))
     square = ratio * ratio
     tail = square * polynomial(square, [2 / (2 * n + 1) for n in powers])
@@ -53,6 +55,11 @@ def _log_of_split(mantissa: Vector, exponent: Vector, minus_one: Vector | None) 
 def log_positive(x: Vector, minus_one: Vector | None = None) -> Vector:
     """log x for a finite x > 0. Pass x - 1 too where it is known better than x is."""
     return _log_of_split(*split(x), minus_one)
+
+
+def rough_log(x: Vector, tolerance: float) -> Vector:
+    """log x to this relative error, for a positive x that is not subnormal."""
+    return _log_of_split(*_split_normal(x), None, tolerance)
 
 
 def log_product(x: Vector, y: Vector, minus_one: Vector | None = None) -> Vector:
@@ -112,17 +119,17 @@ def ln2_parts(dtype: Dtype) -> tuple[float, float]:
     return head, float(Decimal(2).ln() - Decimal(head))
 
 
-def exp_coefficients(dtype: Dtype) -> list[float]:
+def exp_coefficients(dtype: Dtype, tolerance: float = 0) -> list[float]:
     """Enough of the Taylor series for |x| <= log(2) / 2."""
-    negligible = float(np.finfo(dtype).eps) / 8
+    negligible = tolerance or float(np.finfo(dtype).eps) / 8
     powers = takewhile(lambda n: (LN2 / 2) ** n / math.factorial(n) > negligible, count())
     return [1 / math.factorial(n) for n in powers]
 
 
-def exp_parts(x: Vector) -> tuple[Vector, Vector]:
+def exp_parts(x: Vector, tolerance: float = 0) -> tuple[Vector, Vector]:
     """(m, k) with exp(x) = m 2**k, for |x| far below 1 / eps."""
     whole, (head, tail) = nearest_whole(x * (1 / LN2)), ln2_parts(x.dtype)
-    return polynomial(x - whole * head - whole * tail, exp_coefficients(x.dtype)), whole
+    return polynomial(x - whole * head - whole * tail, exp_coefficients(x.dtype, tolerance)), whole
 
 
 def exp(x: Vector) -> Vector:

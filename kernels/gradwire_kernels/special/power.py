@@ -11,8 +11,8 @@ from .elementary import (
     exp_coefficients,
     exp_parts,
     ln2_parts,
-    log_positive,
     nearest_whole,
+    rough_log,
     split,
 )
 from .series import polynomial
@@ -76,6 +76,6 @@ def power(x: Vector, y: Vector) -> Power:
 
 
 def rough_power(x: Vector, y: Vector) -> Power:
-    """As `power`, to 13 digits, which is ample for a float32 result."""
-    log_x = log_positive(x)
-    return Power(*exp_parts(clipped_log(y * log_x)), log_x)
+    """As `power`, for float32 values and to two digits more than float32 has."""
+    log_x = rough_log(x, tolerance=1e-11)
+    return Power(*exp_parts(clipped_log(y * log_x), tolerance=1e-9), log_x)

@@ -21,7 +21,7 @@ class _Worker:
         self.job: Job[Vector] = read(Job, job)
         self.plan: Schedule[Vector] = read(Schedule, self.job.schedule)
         self._arrays = Pointer.at(job, INT64) + len(Job._fields)
-        self._workspace = self.job.workspaces + number * self.plan.workspace_bytes
+        self._workspace: Vector = self.job.workspaces + number * self.plan.workspace_bytes
         self._spare = self._workspace + self.plan.spare
         self._position = stack_buffer(INT64, _MOST_AXES + 1)
         self._operands = stack_buffer(INT64, _MOST_SLOTS)

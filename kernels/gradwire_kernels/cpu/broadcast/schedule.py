@@ -95,6 +95,7 @@ class Planned:
         sources = [
             self._source(slot, *operand, operand_dtype if slot < 2 else self._dtype)
             for slot, operand in inputs.items()
+            if slot >= 2 or not (op.order and RULES[op.name].linear)
         ]
         sinks = [self._sink(slot, tensor) for slot, tensor in outputs.items()]
         spare = self._buffer(16)
