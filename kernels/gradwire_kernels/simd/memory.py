@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from .emit import BOOL, INT64, UINT8, Dtype, builder, llvm_type
+from .emit import BOOL, INT32, INT64, UINT8, Dtype, builder, llvm_type
 from .formats import FORMATS, HALVES, carrier
 from .lanes import from_lanes
 from .vector import Vector, constant
@@ -93,6 +93,14 @@ class Pointer:
         raw, stored = Pointer(self.address, self._stored), self._encode(vector)
         for lane in range(vector.lanes):
             raw[indices[lane]] = stored.lane(lane)
+
+    def prefetch(self) -> None:
+        """Start to bring this cache line in. The address need not be valid."""
+        word, address = llvm_type(INT32), Pointer(self.address, UINT8)._as(1)
+        signature = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder().module, signature, "llvm.prefetch.p0")
+        for_reading, every_level, data = word(0), word(3), word(1)
+        builder().call(function, [address, for_reading, every_level, data])
 
     def if_else(self, condition: Vector, otherwise: Pointer) -> Pointer:
         return Pointer(builder().select(condition.value, self._as(1), otherwise._as(1)), self.dtype)

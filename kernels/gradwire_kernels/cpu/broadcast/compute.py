@@ -5,12 +5,15 @@ from functools import partial
 from ...elementwise.numbers import Number, partwise
 from ...elementwise.ops import BinaryOp, Evaluation
 from ...simd.control import for_vectors, when
-from ...simd.emit import BOOL, INT64, Dtype
+from ...simd.emit import BOOL, INT64, UINT8, Dtype
 from ...simd.lanes import any_lane
-from ...simd.memory import Pointer, Variable
+from ...simd.memory import CACHE_LINE, Pointer, Variable
 from ...simd.vector import Vector, constant, where
 from ..jit import register_bytes
 from .routines import load, part_dtype, store
+
+# The hardware prefetcher rests while a tile is summed, so fetch into the next tile before that.
+_PREFETCH_BYTES = 4096
 
 
 def compute(
@@ -44,6 +47,10 @@ def compute(
                     store(target, dtype, start, result)
 
     def plainly(start: Vector, lanes: int) -> None:
+        for address in sources + targets:
+            ahead = Pointer.at(address + start * dtype.itemsize, UINT8) + _PREFETCH_BYTES
+            for line in range(0, lanes * dtype.itemsize, CACHE_LINE):
+                (ahead + line).prefetch()
         plain = evaluation(start, lanes)
         write(start, plain.outputs())
         if wide:

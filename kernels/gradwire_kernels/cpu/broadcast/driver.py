@@ -6,10 +6,9 @@ from ...simd.memory import Pointer, Variable, stack_buffer
 from ...simd.vector import Vector, at_most, constant, where
 from ..crew import fetch_and_add
 from ..jit import call
-from .records import Job, Schedule, Sink, Source, read
+from .records import MOST_SLOTS, Job, Schedule, Sink, Source, read
 
 _MOST_AXES = 16
-_MOST_SLOTS = 13
 
 
 def _flag(condition: Vector) -> Vector:
@@ -24,10 +23,10 @@ class _Worker:
         self._workspace: Vector = self.job.workspaces + number * self.plan.workspace_bytes
         self._spare = self._workspace + self.plan.spare
         self._position = stack_buffer(INT64, _MOST_AXES + 1)
-        self._operands = stack_buffer(INT64, _MOST_SLOTS)
+        self._operands = stack_buffer(INT64, MOST_SLOTS)
         # The address that each source's buffer was last filled from, with a whole tile.
-        self._held = stack_buffer(INT64, _MOST_SLOTS)
-        with for_range(0, _MOST_SLOTS) as slot:
+        self._held = stack_buffer(INT64, MOST_SLOTS)
+        with for_range(0, MOST_SLOTS) as slot:
             self._operands[slot] = self._held[slot] = constant(0, INT64)
 
     def move_to(self, tile: Vector) -> Vector:
@@ -128,12 +127,20 @@ class _Worker:
 
 
 def work(job: Vector, number: Vector) -> None:
-    """Run tasks until none is left. Each thread on the job has its own number."""
-    worker, next_task = _Worker(job, number), Pointer.at(job, INT64)
-    task = Variable(fetch_and_add(next_task, 1))
-    with loop_while(lambda: task.get() < worker.plan.tasks):
-        worker.run_task(task.get())
-        task.set(fetch_and_add(next_task, 1))
+    """Run this thread's share of the tasks, and then what is left of the others'.
+
+    With fixed shares, repeated calls find their data in the same core's cache.
+    """
+    worker = _Worker(job, number)
+    workers, tasks = worker.job.workers, worker.plan.tasks
+    claimed = Pointer.at(job, INT64) + (len(Job._fields) + MOST_SLOTS)
+    with for_range(number, number + workers) as turn:
+        share = turn % workers
+        first, stop = (edge * tasks / workers for edge in (share, share + 1))
+        task = Variable(first + fetch_and_add(claimed + share, 1))
+        with loop_while(lambda: task.get() < stop):
+            worker.run_task(task.get())
+            task.set(first + fetch_and_add(claimed + share, 1))
 
 
 def finish(job: Vector) -> None:

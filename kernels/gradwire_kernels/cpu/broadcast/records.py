@@ -10,6 +10,8 @@ from ...simd.emit import INT64
 from ...simd.memory import Index, Pointer
 from ...simd.vector import Vector
 
+MOST_SLOTS = 13  # Third order has eight inputs and five outputs.
+
 Field = TypeVar("Field")
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
@@ -67,9 +69,9 @@ class Sink(NamedTuple, Generic[Field]):
 
 
 class Job(NamedTuple, Generic[Field]):
-    """One call. The address of each input and output follows it."""
+    """One call. After it come the address in each slot, and each worker's count of claimed tasks."""
 
-    next_task: Field
+    workers: Field
     schedule: Field
     workspaces: Field
     partials: Field

@@ -12,7 +12,7 @@ from ..allocation import address, allocate
 from ..crew import run_together
 from ..jit import routine
 from . import driver
-from .records import Job
+from .records import MOST_SLOTS, Job
 from .schedule import Planned
 
 
@@ -39,6 +39,9 @@ def run_binary(
         scratch = allocate((workspaces + planned.partial_bytes,), UINT8)
         start = address(scratch)
         arrays = [0 if x is None else address(x) for x in (*inputs, *outputs)]
-        job = np.array([*Job(0, planned.address, start, start + workspaces), *arrays], INT64)
+        zeros = [0] * (MOST_SLOTS - len(arrays) + workers)
+        job = np.array(
+            [*Job(workers, planned.address, start, start + workspaces), *arrays, *zeros], INT64
+        )
         run_together(work, finish, job, workers, threads)
     return outputs
