@@ -17,14 +17,14 @@ from gradwire import Client
 from gradwire_service import LocalClient
 from tests.serving import serving
 
-_SECONDS_PER_TIMING = 0.4
+_FAMILIES = ("gradients", "samplers", "elementwise", "linalg")
 
 
-def _median_seconds(call: Callable[[], Any]) -> float:
+def _median_seconds(call: Callable[[], Any], budget: float = 0.2) -> float:
     # Long enough for the threads of the library before to stop spinning.
     time.sleep(0.05)
     times: list[float] = []
-    while len(times) < 3 or sum(times) < _SECONDS_PER_TIMING:
+    while len(times) < 3 or sum(times) < budget:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -41,6 +41,11 @@ def _copy_seconds(moved: int) -> float:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("ops", nargs="?", default="", help="a regular expression; default: all")
+    parser.add_argument("--family", nargs="+", choices=_FAMILIES, help="default: all")
+    parser.add_argument(
+        "--sides", nargs="+", type=int, default=[2, 7, 16, 29, 100], help="of matrices"
+    )
+    parser.add_argument("--seconds", type=float, default=0.2, help="to time each call for")
     parser.add_argument("--size", type=int, default=10**6, help="elements per call")
     parser.add_argument("--dtypes", nargs="+", default=["float32", "float64"])
     parser.add_argument("--threads", type=int, help="CPUs for every library (Linux); default: all")
@@ -49,13 +54,13 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _compare(gw: Any, case: Any, dtype: str) -> tuple[float, bool]:
+def _compare(gw: Any, case: Any, dtype: str, budget: float) -> tuple[float, bool]:
     """Prints the case's row. Returns its ratio to the fastest peer, and whether all agree."""
     ours = partial(getattr(gw, case.op), **case.tensors, **case.options)
     result, peers = ours(), case.peers()
     disagreement = max(case.disagreement(result, peer()) for peer in peers.values())
-    seconds = _median_seconds(ours)
-    peer_seconds = {name: _median_seconds(peer) for name, peer in peers.items()}
+    seconds = _median_seconds(ours, budget)
+    peer_seconds = {name: _median_seconds(peer, budget) for name, peer in peers.items()}
     ratio, agrees = min(peer_seconds.values()) / seconds, disagreement <= case.agrees_within
     notes = ", ".join(f"{name} {1e3 * value:.3g}" for name, value in peer_seconds.items())
     label = f"{case.op} {case.variant}"
@@ -72,19 +77,23 @@ def main() -> None:
     if arguments.threads:
         # The one control that all the libraries heed, if it is set before they load.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
-    from . import elementwise, gradients, samplers
+    from . import elementwise, gradients, linalg, samplers
 
+    families = {
+        "gradients": gradients.cases,
+        "samplers": samplers.cases,
+        "elementwise": elementwise.cases,
+        "linalg": partial(linalg.cases, sides=arguments.sides),
+    }
     print(f"{'op':42} {'dtype':8} {'ours, ms':>9} {'ratio':>7}  peers, ms")
     all_agree = True
     with ExitStack() as stack:
         gw = Client(stack.enter_context(serving())) if arguments.http else LocalClient()
-        for family in (gradients, samplers, elementwise):
+        for family in map(families.get, arguments.family or families):
             rows = [
-                _compare(gw, case, dtype)
+                _compare(gw, case, dtype, arguments.seconds)
                 for dtype in arguments.dtypes
-                for case in family.cases(
-                    np.random.default_rng(arguments.seed), arguments.size, dtype
-                )
+                for case in family(np.random.default_rng(arguments.seed), arguments.size, dtype)
                 if re.search(arguments.ops, f"{case.op} {case.variant}")
             ]
             if rows:

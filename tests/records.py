@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -9,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from gradwire.ops import OPS
-from tests import oracle, points
+from tests import matrices, oracle, points
 
 # Well inside the promised 1e-5 and 1e-11, so that a loss of digits shows before it matters.
 TOLERANCE = {"float16": 1e-3, "float32": 4e-7, "float64": 3e-12}
@@ -159,7 +160,12 @@ ELEMENTWISE = {
     for name in BINARY
     for order in ORDERS
 }
-RECORDS = EXACT | SAMPLERS | ELEMENTWISE
+LINALG = {
+    name: Record(partial(matrices.batch_of_inputs, name))
+    for name in OPS
+    if "errors" in OPS[name].options
+}
+RECORDS = EXACT | SAMPLERS | ELEMENTWISE | LINALG
 
 
 def first_output(result):

@@ -22,6 +22,7 @@ from .http import AsyncClient, Client
 from .ops.arguments import Tensor
 from .ops.elementwise import Backward, DoubleBackward, TripleBackward
 from .ops.gradients import BetaGrad
+from .ops.linalg import Eigen, GemmBackward, Lq, ProductBackward, Slogdet
 from .ops.sampling import BetaRsample, GammaRsample
 
 __all__ = [
@@ -36,16 +37,21 @@ __all__ = [
     "DomainError",
     "DoubleBackward",
     "DtypeError",
+    "Eigen",
     "GammaRsample",
+    "GemmBackward",
     "GradwireError",
     "LimitError",
+    "Lq",
     "MalformedBodyError",
     "MediaTypeError",
     "OptionError",
     "OverloadedError",
+    "ProductBackward",
     "RequestError",
     "ServerError",
     "ShapeError",
+    "Slogdet",
     "Tensor",
     "TransportError",
     "TripleBackward",

@@ -19,30 +19,30 @@ class Layout(NamedTuple):
     output_row: Shape = ()
 
 
-# Gives a Layout or an Alignment, whichever the op's kind of kernel takes.
+# Gives a Layout, an Alignment or Batches, whichever the op's kind of kernel takes.
 ShapeRule = Callable[[Shapes, Options], Any]
 
 
-def _listed(shapes: Shapes) -> str:
+def listed(shapes: Shapes) -> str:
     return ", ".join(f"{name} {shape}" for name, shape in shapes.items())
 
 
-def _broadcast(shapes: Shapes) -> Shape:
+def broadcast_shape(shapes: Shapes) -> Shape:
     # Not np.broadcast_shapes, which calls a result too large to allocate a mismatch.
     result = []
     for lengths in zip_longest(*map(reversed, shapes.values()), fillvalue=1):
         stretched = set(lengths) - {1}
         if len(stretched) > 1:
-            raise ShapeError(f"the shapes do not broadcast: {_listed(shapes)}")
+            raise ShapeError(f"the shapes do not broadcast: {listed(shapes)}")
         result.append(stretched.pop() if stretched else 1)
     return tuple(reversed(result))
 
 
 def _rows(shapes: Shapes, shortest: int) -> tuple[Shape, Shape]:
-    shape = _broadcast(shapes)
+    shape = broadcast_shape(shapes)
     if not shape or shape[-1] < shortest:
         raise ShapeError(
-            f"the last axis must have a length of {shortest} or more: {_listed(shapes)}"
+            f"the last axis must have a length of {shortest} or more: {listed(shapes)}"
         )
     return shape[:-1], shape[-1:]
 
@@ -53,13 +53,13 @@ def _sized(batch: Shape, shapes: Shapes, options: Options) -> Shape:
         return batch
     pairs = zip(reversed(batch), reversed(size), strict=False)
     if len(batch) > len(size) or any(given not in (1, wanted) for given, wanted in pairs):
-        raise ShapeError(f"the parameters do not broadcast to size {size}: {_listed(shapes)}")
+        raise ShapeError(f"the parameters do not broadcast to size {size}: {listed(shapes)}")
     return size
 
 
 def broadcast(shapes: Shapes, options: Options) -> Layout:
     """The inputs broadcast, and each output has the broadcast shape."""
-    return Layout(_broadcast(shapes))
+    return Layout(broadcast_shape(shapes))
 
 
 def simplex_rows(shapes: Shapes, options: Options) -> Layout:
@@ -70,7 +70,7 @@ def simplex_rows(shapes: Shapes, options: Options) -> Layout:
 
 def draws(shapes: Shapes, options: Options) -> Layout:
     """The parameters broadcast with each other and to `size`; each output has that shape."""
-    return Layout(_sized(_broadcast(shapes), shapes, options))
+    return Layout(_sized(broadcast_shape(shapes), shapes, options))
 
 
 def simplex_draws(shapes: Shapes, options: Options) -> Layout:
@@ -108,11 +108,11 @@ def binary(shapes: Shapes, options: Options) -> Alignment:
     operands, axis = {name: shapes[name] for name in ("x", "y")}, options["axis"]
     rank, least = (pick(map(len, operands.values())) for pick in (max, min))
     if axis is not None and axis + least > rank:
-        raise ShapeError(f"axis = {axis} leaves no room for {least} axes: {_listed(operands)}")
+        raise ShapeError(f"axis = {axis} leaves no room for {least} axes: {listed(operands)}")
     trailing = () if axis is None else (1,) * (rank - least - axis)
     x, y = (shape + trailing if len(shape) < rank else shape for shape in operands.values())
-    expected = {"out": _broadcast({"x": x, "y": y}), **operands}
+    expected = {"out": broadcast_shape({"x": x, "y": y}), **operands}
     for name, shape in shapes.items():
         if shape != (like := expected[shaped_like(name)]):
-            raise ShapeError(f"{name} must have the shape {like}, not {shape}: {_listed(operands)}")
+            raise ShapeError(f"{name} must have the shape {like}, not {shape}: {listed(operands)}")
     return Alignment(expected["out"], (1,) * (rank - len(x)) + x, (1,) * (rank - len(y)) + y)

@@ -4,10 +4,17 @@ from .cpu.engine import CpuEngine
 from .elementwise import ops as _elementwise
 from .elementwise.ops import BinaryCall, BinaryOp, Tensor
 from .gradients import ops as _gradients
+from .linalg import ops as _linalg
+from .linalg.ops import MatrixCall, MatrixOp, Operand
 from .op import Bound, Call, Op, OutOfDomainError, Output, RefusedError
 from .samplers import ops as _samplers
 
-OPS: dict[str, Op | BinaryOp] = {**_elementwise.OPS, **_gradients.OPS, **_samplers.OPS}
+OPS: dict[str, Op | BinaryOp | MatrixOp] = {
+    **_linalg.OPS,
+    **_elementwise.OPS,
+    **_gradients.OPS,
+    **_samplers.OPS,
+}
 
 __all__ = [
     "OPS",
@@ -16,7 +23,10 @@ __all__ = [
     "Bound",
     "Call",
     "CpuEngine",
+    "MatrixCall",
+    "MatrixOp",
     "Op",
+    "Operand",
     "OutOfDomainError",
     "Output",
     "RefusedError",

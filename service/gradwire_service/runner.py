@@ -33,10 +33,11 @@ class Runner:
         if op.complete:
             tensors, options = dict(tensors), dict(options)
             op.complete(tensors, options)
+        varying = _STREAM_OPTIONS if "seed" in options else ()
         planned, size = plan(
             op,
             tuple([(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]),
-            tuple([item for item in options.items() if item[0] not in _STREAM_OPTIONS]),
+            tuple([item for item in options.items() if item[0] not in varying]),
         )
         limit = min(max_output_bytes, self.max_output_bytes)
         if size > limit:

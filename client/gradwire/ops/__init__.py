@@ -6,10 +6,11 @@ from typing import Any
 from ..declaration import Op
 from .elementwise import ElementwiseOps
 from .gradients import GradientOps
+from .linalg import LinalgOps
 from .sampling import SamplingOps
 
 
-class Ops(SamplingOps, GradientOps, ElementwiseOps):
+class Ops(SamplingOps, GradientOps, ElementwiseOps, LinalgOps):
     """The methods that every client has."""
 
 

@@ -41,9 +41,9 @@ def block_of(tensor: Array, batch: Shape, row: Shape, extent: Extent, dtype: Dty
     elif math.prod(tensor.shape[: tensor.ndim - len(row)]) > 1:
         tensor = np.broadcast_to(tensor, batch + row)[extent.key]
     elif row:
-        tensor = np.broadcast_to(tensor.ravel(), row)
+        tensor = np.broadcast_to(tensor.reshape(tensor.shape[-len(row) :]), row)
     if tensor.dtype != dtype or not tensor.flags.aligned:
         # A value that overflows becomes infinite, which the bounds then refuse.
         with np.errstate(all="ignore"):
             tensor = tensor.astype(dtype, order="C")
-    return tensor.ravel().reshape(-1, *row)
+    return tensor.ravel().reshape(math.prod(tensor.shape[: tensor.ndim - len(row)]), *row)

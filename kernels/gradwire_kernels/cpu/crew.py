@@ -6,16 +6,16 @@ compiled code for a moment, without the GIL, watching a mailbox for the next one
 
 import os
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 
 from ..op import Array
-from ..simd.control import loop_while, when
-from ..simd.emit import INT32, INT64, builder, llvm_type
+from ..simd.control import for_range, loop_while, when
+from ..simd.emit import INT32, INT64, builder, call_external, llvm_type
 from ..simd.memory import Index, Pointer, Span, Variable, as_index
 from ..simd.vector import Vector, constant
 from .jit import Kernel, call, compile_kernel
@@ -27,7 +27,7 @@ _OPEN, _INSIDE, _CLAIMED, _PLACES, _WORK, _JOB, _POSTED = range(7)
 _PATIENCE = 1000  # Yields of the CPU, each a fraction of a microsecond.
 
 
-def fetch_and_add(cell: Pointer, amount: Index) -> Vector:
+def _fetch_and_add(cell: Pointer, amount: Index) -> Vector:
     address = builder().bitcast(cell.address, llvm_type(INT64).as_pointer())
     return Vector(builder().atomic_rmw("add", address, as_index(amount).value, "seq_cst"), INT64)
 
@@ -38,9 +38,25 @@ def _peek(cell: Pointer) -> Vector:
 
 
 def _yield_cpu() -> None:
-    name = "SwitchToThread" if os.name == "nt" else "sched_yield"
-    signature = ir.FunctionType(llvm_type(INT32), [])
-    builder().call(cgutils.get_or_insert_function(builder().module, signature, name), [])
+    call_external("SwitchToThread" if os.name == "nt" else "sched_yield", llvm_type(INT32))
+
+
+@contextmanager
+def shared_tasks(
+    claimed: Pointer, number: Vector, workers: Vector, tasks: Vector
+) -> Iterator[Vector]:
+    """A loop over this worker's share of the tasks, and then over what is left of the others'.
+
+    `claimed` is a zero for each worker. With fixed shares, repeated calls find their data in the
+    same core's cache.
+    """
+    with for_range(number, number + workers) as turn:
+        share = turn % workers
+        first, stop = (edge * tasks / workers for edge in (share, share + 1))
+        task = Variable(first + _fetch_and_add(claimed + share, 1))
+        with loop_while(lambda: task.get() < stop):
+            yield task.get()
+            task.set(first + _fetch_and_add(claimed + share, 1))
 
 
 def _lead(inputs: list[Span], outputs: list[Span]) -> Vector:
@@ -50,13 +66,15 @@ def _lead(inputs: list[Span], outputs: list[Span]) -> Vector:
         mailbox[_CLAIMED], mailbox[_PLACES] = constant(1, INT64), places
         mailbox[_WORK], mailbox[_JOB] = work, job
         mailbox[_POSTED] = mailbox[_POSTED] + 1
-        fetch_and_add(mailbox + _OPEN, mailbox[_POSTED])
+        _fetch_and_add(mailbox + _OPEN, mailbox[_POSTED])
     call(work, job, 0)
     with when(places > 1):
-        fetch_and_add(mailbox + _OPEN, -mailbox[_POSTED])
+        _fetch_and_add(mailbox + _OPEN, -mailbox[_POSTED])
         with loop_while(lambda: _peek(mailbox + _INSIDE) != 0):
             _yield_cpu()
-    return call(finish, job)
+    with when(finish != 0):
+        call(finish, job)
+    return job
 
 
 def _help(inputs: list[Span], outputs: list[Span]) -> Vector:
@@ -65,14 +83,14 @@ def _help(inputs: list[Span], outputs: list[Span]) -> Vector:
     with loop_while(lambda: idle.get() < _PATIENCE):
         posted = _peek(mailbox + _OPEN)
         with when((posted != 0) & (posted != done.get())):
-            fetch_and_add(mailbox + _INSIDE, 1)
+            _fetch_and_add(mailbox + _INSIDE, 1)
             # The leader closes a job before it waits for those inside, so look again from inside.
             with when(_peek(mailbox + _OPEN) == posted):
-                place = fetch_and_add(mailbox + _CLAIMED, 1)
+                place = _fetch_and_add(mailbox + _CLAIMED, 1)
                 with when(place < mailbox[_PLACES]):
                     call(mailbox[_WORK], mailbox[_JOB], place)
                     idle.set(constant(0, INT64))
-            fetch_and_add(mailbox + _INSIDE, -1)
+            _fetch_and_add(mailbox + _INSIDE, -1)
             done.set(posted)
         _yield_cpu()
         idle.set(idle.get() + 1)
@@ -94,7 +112,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def run_together(work: int, finish: int, job: Array, workers: int, threads: int) -> None:
-    """Call `work(job, number)` on up to `workers` threads, and then `finish(job)` on this one.
+    """Call `work(job, number)` on up to `workers` threads, then any `finish(job)` on this one.
 
     `work` must get through the job even if no helper comes, as when another call has the crew.
     """

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..elementwise.ops import BinaryCall, BinaryOp
+from ..linalg.ops import MatrixCall, MatrixOp
 from ..op import Array, Call, Op
 from .allocation import allocate
 from .blocks import Extent, block_of, extents
 from .broadcast.run import run_binary
 from .launch import CpuBlock
+from .matrices.run import run_matrices
 from .pool import for_each
 
 # Several blocks a thread even out the load; a few grains a block keep temporaries in cache.
@@ -27,6 +29,11 @@ class CpuEngine:
         self, op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None]
     ) -> list[Array | None]:
         return run_binary(op, call, inputs, self.threads)
+
+    def run_matrices(
+        self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
+    ) -> tuple[list[Array], Array | None]:
+        return run_matrices(op, call, inputs, self.threads)
 
     def run(
         self, op: Op, call: Call, inputs: Sequence[Array], options: Mapping[str, Any]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import llvmlite
 import numba
@@ -22,6 +22,9 @@ from ..simd.emit import INT64, Dtype, builder, emitting_into, llvm_type
 from ..simd.formats import HALVES, carrier
 from ..simd.memory import Index, Pointer, Span, as_index
 from ..simd.vector import Vector
+
+Field = TypeVar("Field")  # Of a record: an int in Python, and a Vector in a routine.
+Record = TypeVar("Record", bound=tuple[Any, ...])
 
 # Takes the inputs and then the outputs, as one tuple of flat arrays, and returns a status.
 Kernel = Callable[[tuple[Array, ...]], int]
@@ -58,6 +61,13 @@ def _integer_entry(a: int, b: int, c: int, d: int, e: int, f: int) -> int:
     return body(a, b, c, d, e, f)  # type: ignore[name-defined, no-any-return]  # noqa: F821
 
 
+def _spelled(value: object) -> str:
+    """As repr, but with a function's name in place of its address."""
+    if isinstance(value, FunctionType):
+        return f"{value.__module__}.{value.__qualname__}"
+    return f"({', '.join(map(_spelled, value))})" if isinstance(value, tuple) else repr(value)
+
+
 def _compiled(
     jit: Any, entry: Any, typing: Any, formula: Callable[..., object], *key: object
 ) -> Any:
@@ -66,7 +76,7 @@ def _compiled(
     function = FunctionType(entry.__code__, {"body": intrinsic(typing), "__name__": __name__})
     with _compile_lock:
         toolchain = (_SOURCE_DIGEST, llvmlite.__version__, _target())
-        identity = repr((formula.__module__, formula.__qualname__, key, toolchain))
+        identity = _spelled((formula, key, toolchain))
         digest = hashlib.sha256(identity.encode()).hexdigest()
         function.__qualname__ = f"{formula.__name__}_{digest[:20]}"
         return jit(function)
@@ -91,7 +101,7 @@ def _routine(emit: Callable[..., Vector | None], *constants: Hashable) -> Any:
 def routine(emit: Callable[..., Vector | None], *constants: Hashable) -> int:
     """The address of code that kernels can `call`, written by `emit(*constants, *int64s)`.
 
-    The constants' reprs must spell them out, as they go into the cache's key.
+    The constants go into the cache's key, so their reprs or names must spell them out.
     """
     return int(_routine(emit, *constants).address)
 
@@ -102,6 +112,14 @@ def call(address: Vector, *arguments: Index) -> Vector:
     padded = [*arguments, *[0] * (_ROUTINE_ARGUMENTS - len(arguments))]
     function = builder().inttoptr(address.value, signature.as_pointer())
     return Vector(builder().call(function, [as_index(each).value for each in padded]), INT64)
+
+
+def read(kind: type[Record], address: Vector, index: Index = 0) -> Record:
+    """A NamedTuple of int64s from a table, which is how routines take many arguments."""
+    record: Any = kind
+    count = len(record._fields)
+    fields = Pointer.at(address, INT64) + index * count
+    return cast(Record, record._make(fields[position] for position in range(count)))
 
 
 def compile_kernel(

@@ -59,13 +59,20 @@ def llvm_constant(number: float, dtype: Dtype, lanes: int) -> ir.Value:
     return vector
 
 
+def call_external(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder().call(
+        cgutils.get_or_insert_function(builder().module, signature, name), arguments
+    )
+
+
+def type_suffix(kind: ir.Type) -> str:
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{kind.element.intrinsic_name}"
+    return str(kind.intrinsic_name)
+
+
 def call_intrinsic(name: str, *arguments: ir.Value) -> ir.Value:
     """Call an LLVM intrinsic that returns the type of its first argument."""
     result = arguments[0].type
-    if isinstance(result, ir.VectorType):
-        suffix = f"v{result.count}{result.element.intrinsic_name}"
-    else:
-        suffix = result.intrinsic_name
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder().module, signature, f"llvm.{name}.{suffix}")
-    return builder().call(function, arguments)
+    return call_external(f"llvm.{name}.{type_suffix(result)}", result, *arguments)

@@ -32,6 +32,14 @@ def interleave(vectors: Sequence[Vector]) -> Vector:
     return even.like(builder().shuffle_vector(even.value, odd.value, mask))
 
 
+def zipped(first: Vector, second: Vector) -> list[Vector]:
+    """`interleave` of the two, as two vectors of their own width."""
+    lanes = first.lanes
+    order = [lane + half for lane in range(lanes) for half in (0, lanes)]
+    masks = (llvm_type(INT32, lanes)(part) for part in (order[:lanes], order[lanes:]))
+    return [first.like(builder().shuffle_vector(first.value, second.value, mask)) for mask in masks]
+
+
 def deinterleave(pairs: Vector) -> tuple[Vector, Vector]:
     """The even lanes and the odd lanes."""
     if pairs.lanes == 2:

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from .emit import BOOL, INT32, INT64, UINT8, Dtype, builder, llvm_type
+from .emit import BOOL, INT32, INT64, UINT8, Dtype, builder, call_external, llvm_type, type_suffix
 from .formats import FORMATS, HALVES, carrier
 from .lanes import from_lanes
 from .vector import Vector, constant
@@ -58,11 +58,14 @@ class Pointer:
     def load_where(self, mask: Vector) -> Vector:
         """Reads no memory where the mask is off; those lanes are zero."""
         kind = llvm_type(self._stored, mask.lanes)
-        arguments = [self._as(mask.lanes), mask.value, kind(None)]
-        signature = ir.FunctionType(kind, [argument.type for argument in arguments])
-        name = f"llvm.masked.load.v{mask.lanes}{kind.element.intrinsic_name}.p0"
-        function = cgutils.get_or_insert_function(builder().module, signature, name)
-        return self._decode(Vector(builder().call(function, arguments), self._stored))
+        arguments = self._as(mask.lanes), mask.value, kind(None)
+        value = call_external(f"llvm.masked.load.{type_suffix(kind)}.p0", kind, *arguments)
+        return self._decode(Vector(value, self._stored))
+
+    def store_where(self, mask: Vector, vector: Vector) -> None:
+        stored = self._encode(vector).value
+        name = f"llvm.masked.store.{type_suffix(stored.type)}.p0"
+        call_external(name, ir.VoidType(), stored, self._as(mask.lanes), mask.value)
 
     def _decode(self, stored: Vector) -> Vector:
         if self.dtype in HALVES:
@@ -96,11 +99,9 @@ class Pointer:
 
     def prefetch(self) -> None:
         """Start to bring this cache line in. The address need not be valid."""
-        word, address = llvm_type(INT32), Pointer(self.address, UINT8)._as(1)
-        signature = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder().module, signature, "llvm.prefetch.p0")
-        for_reading, every_level, data = word(0), word(3), word(1)
-        builder().call(function, [address, for_reading, every_level, data])
+        for_reading, every_level, data = map(llvm_type(INT32), (0, 3, 1))
+        address = Pointer(self.address, UINT8)._as(1)
+        call_external("llvm.prefetch.p0", ir.VoidType(), address, for_reading, every_level, data)
 
     def if_else(self, condition: Vector, otherwise: Pointer) -> Pointer:
         return Pointer(builder().select(condition.value, self._as(1), otherwise._as(1)), self.dtype)

@@ -14,6 +14,7 @@ from gradwire.tensors import Array
 from ..validation import check_tensors
 from .binary import BinaryPlan
 from .blockwise import BlockwisePlan
+from .matrices import MatrixPlan
 
 
 class Plan(Protocol):
@@ -39,6 +40,8 @@ def plan(
     planned: Plan
     if isinstance(kernel, kernels.BinaryOp):
         planned = BinaryPlan(op, kernel, dtypes, shapes, dict(options))
+    elif isinstance(kernel, kernels.MatrixOp):
+        planned = MatrixPlan(op, kernel, dtypes, shapes, dict(options))
     else:
         planned = BlockwisePlan(op, kernel, dtypes, shapes, dict(options))
     # An empty axis does not excuse the others: NumPy could not even describe such an array.

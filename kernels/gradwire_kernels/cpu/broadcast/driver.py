@@ -1,12 +1,12 @@
 """The loop over tiles that follows a schedule."""
 
-from ...simd.control import for_range, loop_while, when
+from ...simd.control import for_range, when
 from ...simd.emit import INT64
 from ...simd.memory import Pointer, Variable, stack_buffer
 from ...simd.vector import Vector, at_most, constant, where
-from ..crew import fetch_and_add
-from ..jit import call
-from .records import MOST_SLOTS, Job, Schedule, Sink, Source, read
+from ..crew import shared_tasks
+from ..jit import call, read
+from .records import MOST_SLOTS, Job, Schedule, Sink, Source
 
 _MOST_AXES = 16
 
@@ -127,20 +127,10 @@ class _Worker:
 
 
 def work(job: Vector, number: Vector) -> None:
-    """Run this thread's share of the tasks, and then what is left of the others'.
-
-    With fixed shares, repeated calls find their data in the same core's cache.
-    """
     worker = _Worker(job, number)
-    workers, tasks = worker.job.workers, worker.plan.tasks
     claimed = Pointer.at(job, INT64) + (len(Job._fields) + MOST_SLOTS)
-    with for_range(number, number + workers) as turn:
-        share = turn % workers
-        first, stop = (edge * tasks / workers for edge in (share, share + 1))
-        task = Variable(first + fetch_and_add(claimed + share, 1))
-        with loop_while(lambda: task.get() < stop):
-            worker.run_task(task.get())
-            task.set(first + fetch_and_add(claimed + share, 1))
+    with shared_tasks(claimed, number, worker.job.workers, worker.plan.tasks) as task:
+        worker.run_task(task)
 
 
 def finish(job: Vector) -> None:

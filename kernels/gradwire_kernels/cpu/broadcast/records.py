@@ -4,16 +4,11 @@ A routine's address is 0 where the step is not needed. Buffers are offsets into 
 workspace, and tables are addresses.
 """
 
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Generic, NamedTuple
 
-from ...simd.emit import INT64
-from ...simd.memory import Index, Pointer
-from ...simd.vector import Vector
+from ..jit import Field
 
 MOST_SLOTS = 13  # Third order has eight inputs and five outputs.
-
-Field = TypeVar("Field")
-Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
 class Schedule(NamedTuple, Generic[Field]):
@@ -69,16 +64,9 @@ class Sink(NamedTuple, Generic[Field]):
 
 
 class Job(NamedTuple, Generic[Field]):
-    """One call. After it come the address in each slot, and each worker's count of claimed tasks."""
+    """One call. After it come the address in each slot, and then the workers' claims."""
 
     workers: Field
     schedule: Field
     workspaces: Field
     partials: Field
-
-
-def read(kind: type[Record], address: Vector, index: Index = 0) -> Record:
-    record: Any = kind
-    count = len(record._fields)
-    fields = Pointer.at(address, INT64) + index * count
-    return cast(Record, record._make(fields[position] for position in range(count)))

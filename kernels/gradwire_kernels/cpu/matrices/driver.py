@@ -1,0 +1,93 @@
+"""The loop that takes a program's steps over a batch, a cache-sized chunk at a time."""
+
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Generic, NamedTuple
+
+from ...linalg.matrix import Matrix
+from ...simd.control import for_range, when
+from ...simd.emit import INT64, Dtype
+from ...simd.lanes import any_lane
+from ...simd.memory import Pointer, stack_buffer
+from ...simd.vector import Vector, at_most
+from ..crew import shared_tasks
+from ..jit import Field, call, read
+
+# Where a matrix can be. The call's arrays follow these.
+ABSOLUTE, WORKSPACE, FIRST_ARRAY = range(3)
+MOST_PLACES = FIRST_ARRAY + 8
+
+
+class Placed(NamedTuple, Generic[Field]):
+    place: Field
+    offset: Field  # In bytes.
+    rows: Field
+    columns: Field
+    row_step: Field  # In numbers.
+    column_step: Field
+
+
+class Job(NamedTuple, Generic[Field]):
+    """After it come each place's address and its bytes per item, then the workers' claims."""
+
+    workers: Field
+    items: Field
+    chunk: Field  # Items.
+    tasks: Field
+    step_count: Field
+    steps: Field  # A table: each step's routine, and the address of its guard and operands.
+    workspace_bytes: Field
+
+
+def take_step(
+    body: Callable[..., None],
+    constants: tuple[Hashable, ...],
+    count: int,
+    guarded: bool,
+    dtype: Dtype,
+    lanes: int,
+    operands: Vector,
+    places: Vector,
+    items: Vector,
+) -> None:
+    """Applies `body` to each group of `lanes` items of a chunk."""
+    table = Pointer.at(places, INT64)
+    placed: list[Placed[Vector]] = [
+        read(Placed, operands, index) for index in range(count + guarded)
+    ]
+    starts = [(table[2 * each.place] + each.offset, table[2 * each.place + 1]) for each in placed]
+    with for_range(0, items, lanes) as first:
+        matrices = [
+            Matrix(Pointer.at(start + first * item_bytes, dtype), *each[2:], lanes)
+            for each, (start, item_bytes) in zip(placed, starts, strict=True)
+        ]
+        extras = {}
+        if "items" in inspect.signature(body).parameters:
+            extras = {
+                "item_step": starts[count - 1][1] / dtype.itemsize,
+                "items": at_most(items - first, lanes),
+            }
+        with when(any_lane(matrices[-1][0, 0] != 0) if guarded else first == first):
+            body(*constants, *matrices[:count], **extras)
+
+
+def work(address: Vector, number: Vector) -> None:
+    job: Job[Vector] = read(Job, address)
+    given, places = (
+        Pointer.at(address, INT64) + len(Job._fields),
+        stack_buffer(INT64, 2 * MOST_PLACES),
+    )
+    with for_range(0, 2 * MOST_PLACES) as entry:
+        places[entry] = given[entry]
+    places[2 * WORKSPACE] = given[2 * WORKSPACE] + number * job.workspace_bytes
+    chunks = (job.items + job.chunk - 1) / job.chunk
+    with (
+        shared_tasks(given + 2 * MOST_PLACES, number, job.workers, job.tasks) as task,
+        for_range(task * chunks / job.tasks, (task + 1) * chunks / job.tasks) as chunk,
+    ):
+        first = chunk * job.chunk
+        with for_range(2 * FIRST_ARRAY, 2 * MOST_PLACES, 2) as entry:
+            places[entry] = given[entry] + first * given[entry + 1]
+        with for_range(0, 2 * job.step_count, 2) as entry:
+            step = Pointer.at(job.steps, INT64) + entry
+            call(step[0], step[1], places.as_integer(), at_most(job.chunk, job.items - first))

@@ -1,0 +1,203 @@
+"""The program for larger matrices: one at a time, in place in the arrays, by SciPy's LAPACK."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.extending import get_cython_function_address
+
+from ...linalg import entries
+from ...linalg.matrix import Matrix
+from ...linalg.program import Buffer, Lu, Program, View
+from ...simd.control import for_range, when
+from ...simd.emit import FLOAT32, INT32, INT64, Dtype, builder, llvm_type
+from ...simd.memory import Pointer, Variable
+from ..jit import register_bytes
+from .transpose import transpose
+
+_PANEL = 64  # Columns of workspace for LAPACK's blocked algorithms.
+
+
+def _call_fortran(function: Matrix, *arguments: Matrix) -> None:
+    addresses = [argument.data.as_integer().value for argument in arguments]
+    signature = ir.FunctionType(ir.VoidType(), [llvm_type(INT64)] * len(addresses))
+    target = Pointer(function.data.address, INT64)[0].value
+    builder().call(builder().inttoptr(target, signature.as_pointer()), addresses)
+
+
+def _spoil_if_failed(result: Matrix, status: Matrix) -> None:
+    with when(Pointer(status.data.address, INT32)[0] != 0):
+        result[0, 0] = result.number(np.nan)
+
+
+def _order_from_swaps(swaps: Matrix, order: Matrix, sign: Matrix) -> None:
+    order.fill(lambda i, _: order.number(i))
+    parity = Variable(order.number(1))
+    with for_range(0, order.rows) as i:
+        other = Pointer(swaps.data.address, INT32)[i].astype(INT64) - 1
+        with when(other != i):
+            order[i, 0], order[other, 0] = order[other, 0], order[i, 0]
+            parity.set(-parity.get())
+    sign[0, 0] = parity.get()
+
+
+def _has_contiguous_rows(matrix: View) -> bool:
+    return (matrix.column_step == 1 or matrix.columns <= 1) and (
+        matrix.row_step >= matrix.columns or matrix.rows <= 1
+    )
+
+
+def _leading(matrix: View) -> int:
+    """Fortran sees a matrix with contiguous rows as its transpose, with this leading dimension."""
+    return max(1, matrix.columns, matrix.row_step if matrix.rows > 1 else 0)
+
+
+def _stored(matrix: View) -> tuple[View, bool]:
+    """The matrix or its transpose, whichever has contiguous rows, and whether it is the latter."""
+    return (matrix, False) if _has_contiguous_rows(matrix) else (matrix.T, True)
+
+
+class LapackProgram(Program):
+    lanes = 1
+
+    def __init__(self, dtype: Dtype) -> None:
+        super().__init__(dtype, widest_block=4)
+        self.uses_blas = False
+        self._width = register_bytes() // dtype.itemsize
+
+    def read(self, array: View) -> View:
+        return array
+
+    def write(self, matrix: View, slot: int) -> None:
+        """The buffer that the result is made in becomes the output's own memory."""
+        whole = matrix.is_row_major and matrix.buffer.size == matrix.rows * matrix.columns
+        if not whole or matrix.buffer.slot is not None:
+            matrix = self.copy(matrix)
+        matrix.buffer.slot = slot
+
+    def _fortran(self, name: str, *arguments: View | str | int | float) -> None:
+        self.uses_blas = True
+        module = "scipy.linalg.cython_" + ("blas" if name in ("gemm", "trsm") else "lapack")
+        function = get_cython_function_address(
+            module, ("s" if self.dtype == FLOAT32 else "d") + name
+        )
+        self.step(
+            _call_fortran, (), self._constant(np.int64(function)), *map(self._argument, arguments)
+        )
+
+    def _constant(self, value: np.generic) -> View:
+        return View(Buffer(1, constant=value), 1, 1, 1)
+
+    def _argument(self, value: View | str | int | float) -> View:
+        if isinstance(value, View):
+            return value
+        if isinstance(value, float):
+            return self.number(value)
+        return self._constant(np.uint8(ord(value)) if isinstance(value, str) else np.int32(value))
+
+    def copy(self, matrix: View) -> View:
+        if _has_contiguous_rows(matrix) or not _has_contiguous_rows(matrix.T):
+            return super().copy(matrix)
+        out = self.new(matrix.rows, matrix.columns)
+        self.step(transpose, (), out, matrix.T)
+        return out
+
+    def each_entry(
+        self, formula: Callable[..., Any], out: View, flag: View, operands: list[View]
+    ) -> None:
+        if out.columns < self._width or out.column_step != 1:
+            super().each_entry(formula, out, flag, operands)
+            return
+        operands = [
+            each if each.column_step in (0, 1) else self._with_contiguous_rows(each)
+            for each in operands
+        ]
+        repeats = tuple(each.column_step == 0 for each in operands)
+        self.step(entries.each_entry, (formula, self._width, repeats), out, flag, *operands)
+
+    def _with_contiguous_rows(self, matrix: View) -> View:
+        if matrix.row_step == 1:
+            return self.copy(matrix)
+        out = self.new(matrix.rows, matrix.columns)
+        super().each_entry(entries.same, out, self.number(0), [matrix])
+        return out
+
+    def product(self, left: View, right: View, scale: float = 1) -> View:
+        out = self.new(left.rows, right.columns)
+        (a, a_flipped), (b, b_flipped) = _stored(left), _stored(right)
+        flags = "NT"[b_flipped], "NT"[a_flipped]
+        sizes = out.columns, out.rows, left.columns
+        self._fortran(
+            "gemm",
+            *flags,
+            *sizes,
+            float(scale),
+            b,
+            _leading(b),
+            a,
+            _leading(a),
+            0.0,
+            out,
+            _leading(out),
+        )
+        return out
+
+    def gram(self, a: View, scale: float) -> View:
+        product = self.product(a, a.T, scale)
+        # BLAS may round the two triangles differently.
+        return self.entrywise(entries.mirrored, product, product.T)
+
+    def solve(self, triangle: View, right: View, lower: bool, unit: bool = False) -> View:
+        (a, a_flipped), (b, b_flipped) = _stored(triangle), _stored(right)
+        out = self.copy(b)
+        flags = "RL"[b_flipped], "LU"[lower != a_flipped], "NT"[a_flipped != b_flipped], "NU"[unit]
+        self._fortran(
+            "trsm", *flags, out.columns, out.rows, 1.0, a, _leading(a), out, _leading(out)
+        )
+        return out.T if b_flipped else out
+
+    def _on_triangle(self, name: str, matrix: View) -> View:
+        """Runs a routine in place on a copy of the lower triangle."""
+        stored, flipped = _stored(matrix)
+        out, status = (
+            self.entrywise(entries.upper if flipped else entries.lower, stored),
+            self.new(1, 1),
+        )
+        self._fortran(name, "UL"[flipped], out.rows, out, _leading(out), status)
+        self.step(_spoil_if_failed, (), out, status)
+        return out.T if flipped else out
+
+    def cholesky(self, a: View) -> View:
+        return self._on_triangle("potrf", a)
+
+    def inverse_from_cholesky(self, factor: View) -> View:
+        triangle = self._on_triangle("potri", factor)
+        return self.entrywise(entries.mirrored, triangle, triangle.T)
+
+    def lu(self, a: View, complete: bool = False) -> Lu:
+        if complete:
+            return super().lu(a, complete)
+        n, transposed = a.rows, a.T if a.T.is_row_major else self.copy(a.T)
+        swaps, order, sign = self.new(n, 1), self.new(n, 1), self.new(1, 1)
+        self._fortran("getrf", n, n, transposed, n, swaps, self.new(1, 1))
+        self.step(_order_from_swaps, (), swaps, order, sign)
+        return Lu(transposed.T, order, order, sign)
+
+    def lq(self, a: View) -> tuple[View, View]:
+        m, n = a.rows, a.columns
+        rest = self.new(m, 1), self.new(m + 1, _PANEL), (m + 1) * _PANEL, self.new(1, 1)
+        self._fortran("geqrf", n, m, a, n, *rest)
+        factor = self.copy(replace(a, columns=m))
+        self._fortran("orgqr", n, m, m, a, n, *rest)
+        return a, factor
+
+    def eigh(self, a: View) -> tuple[View, View]:
+        n = a.rows
+        w, status = self.new(n, 1), self.new(1, 1)
+        floats, integers = 1 + (6 + _PANEL) * n + 2 * n * n, 3 + 5 * n
+        work = self.new(floats, 1), floats, self.new(integers, 1), integers
+        self._fortran("syevd", "V", "L", n, a, n, w, *work, status)
+        self.step(_spoil_if_failed, (), w, status)
+        return a, w

@@ -1,0 +1,56 @@
+"""Transposition in registers, which is also how matrices get into lanes and out of them."""
+
+from ...linalg.matrix import Matrix
+from ...simd.control import for_range, when
+from ...simd.lanes import lanes_below, zipped
+from ...simd.memory import Pointer
+from ...simd.vector import Vector, at_most
+from ..jit import register_bytes
+
+
+def _transpose(
+    target: Pointer,
+    target_step: Vector,
+    source: Pointer,
+    source_step: Vector,
+    rows: Vector,
+    columns: Vector,
+    real_rows: Vector,
+) -> None:
+    """Of a source of `rows` by `columns`, in which the rows past `real_rows` repeat the last."""
+    width = register_bytes() // source.dtype.itemsize
+    with for_range(0, rows, width) as top, for_range(0, columns, width) as left:
+        across, down = lanes_below(columns - left, width), lanes_below(rows - top, width)
+        block = [
+            (source + (at_most(top + row, real_rows - 1) * source_step + left)).load_where(across)
+            for row in range(width)
+        ]
+        for _ in range(width.bit_length() - 1):
+            pairs = zip(block[: width // 2], block[width // 2 :], strict=True)
+            block = [half for pair in pairs for half in zipped(*pair)]
+        for column, vector in enumerate(block):
+            with when(left + column < columns):
+                (target + ((left + column) * target_step + top)).store_where(down, vector)
+
+
+def transpose(target: Matrix, source: Matrix) -> None:
+    """Both have contiguous rows."""
+    _transpose(
+        target.data,
+        target.row_step,
+        source.data,
+        source.row_step,
+        source.rows,
+        source.columns,
+        source.rows,
+    )
+
+
+def into_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -> None:
+    size, lanes = group.rows * group.columns, items.full(group.lanes)
+    _transpose(group.data, lanes, array.data, item_step, lanes, size, items)
+
+
+def out_of_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -> None:
+    size = group.rows * group.columns
+    _transpose(array.data, item_step, group.data, items.full(group.lanes), size, items, size)

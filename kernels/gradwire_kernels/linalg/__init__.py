@@ -1,0 +1,1 @@
+"""Batched linear algebra. An op is a short program over a few primitives on matrices."""

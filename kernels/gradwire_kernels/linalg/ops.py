@@ -1,0 +1,78 @@
+"""The linear algebra ops, by their public names."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..op import Shape
+from ..simd.emit import Dtype
+from . import determinants, orthogonal, packing, triangular
+from .program import View
+
+
+class MatrixOp(NamedTuple):
+    """`build(program, *inputs, **options)` records the op, and returns its outputs."""
+
+    build: Callable[..., View | tuple[View, ...]]
+    # The longest side, measured, at which a matrix in each lane beats BLAS and LAPACK.
+    lanes_up_to: int
+    fault: str = ""  # What is wrong with an item that has no answer.
+
+
+class Operand(NamedTuple):
+    batch: Shape  # With as many axes as the call's has.
+    core: Shape  # Two axes for a matrix, one for a vector, and none for a number.
+
+
+class MatrixCall(NamedTuple):
+    """A validated call. An output whose batch is smaller than the call's is summed down to it."""
+
+    batch: Shape
+    dtype: Dtype
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    options: tuple[tuple[str, Any], ...]
+
+
+_ZERO_PIVOT = "has a zero on its diagonal"
+_NOT_FINITE = "is not finite"
+_SINGULAR = "is singular or not finite"
+_NOT_POSITIVE = "has a diagonal that is not positive"
+
+OPS = {
+    "gemm": MatrixOp(triangular.gemm, 10),
+    "gemm_backward": MatrixOp(triangular.gemm_backward, 10),
+    "gemm2": MatrixOp(triangular.gemm2, 10),
+    "gemm2_backward": MatrixOp(triangular.gemm2_backward, 10),
+    "syrk": MatrixOp(triangular.syrk, 32),
+    "syrk_backward": MatrixOp(triangular.syrk_backward, 16),
+    "trmm": MatrixOp(triangular.trmm, 16),
+    "trmm_backward": MatrixOp(triangular.trmm_backward, 16),
+    "trsm": MatrixOp(triangular.trsm, 40, _ZERO_PIVOT),
+    "trsm_backward": MatrixOp(triangular.trsm_backward, 40, _ZERO_PIVOT),
+    "potrf": MatrixOp(triangular.potrf, 40, "is not positive definite"),
+    "potrf_backward": MatrixOp(triangular.potrf_backward, 40, _ZERO_PIVOT),
+    "potri": MatrixOp(triangular.potri, 40, _ZERO_PIVOT),
+    "potri_backward": MatrixOp(triangular.potri_backward, 40, _ZERO_PIVOT),
+    "sumlogdiag": MatrixOp(triangular.sumlogdiag, 12, _NOT_POSITIVE),
+    "sumlogdiag_backward": MatrixOp(triangular.sumlogdiag_backward, 12, _NOT_POSITIVE),
+    "inverse": MatrixOp(determinants.inverse, 40, _SINGULAR),
+    "inverse_backward": MatrixOp(determinants.inverse_backward, 12),
+    "det": MatrixOp(determinants.det, 40, _NOT_FINITE),
+    "det_backward": MatrixOp(determinants.det_backward, 40, _NOT_FINITE),
+    "slogdet": MatrixOp(determinants.slogdet, 40, _NOT_FINITE),
+    "slogdet_backward": MatrixOp(determinants.slogdet_backward, 40, _SINGULAR),
+    "gelqf": MatrixOp(orthogonal.gelqf, 40, _NOT_FINITE),
+    "gelqf_backward": MatrixOp(orthogonal.gelqf_backward, 40, _ZERO_PIVOT),
+    "syevd": MatrixOp(orthogonal.syevd, 40, _NOT_FINITE),
+    "syevd_backward": MatrixOp(
+        orthogonal.syevd_backward, 24, "has equal eigenvalues whose rows of du are not zero"
+    ),
+    "extractdiag": MatrixOp(packing.extractdiag, 0),
+    "extractdiag_backward": MatrixOp(packing.makediag, 0),
+    "makediag": MatrixOp(packing.makediag, 0),
+    "makediag_backward": MatrixOp(packing.extractdiag, 0),
+    "extracttrian": MatrixOp(packing.extracttrian, 0),
+    "extracttrian_backward": MatrixOp(packing.maketrian, 0),
+    "maketrian": MatrixOp(packing.maketrian, 0),
+    "maketrian_backward": MatrixOp(packing.extracttrian, 0),
+}

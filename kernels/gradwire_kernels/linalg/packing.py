@@ -1,0 +1,59 @@
+"""Diagonals and triangles, to and from vectors. Each direction is the other's backward pass."""
+
+import math
+from dataclasses import replace
+
+from ..simd.control import for_range
+from ..simd.emit import INT64
+from ..simd.memory import Variable
+from ..simd.vector import constant
+from .matrix import Matrix
+from .program import Program, View
+
+
+def _move_triangle(packs: bool, square: Matrix, packed: Matrix) -> None:
+    start = Variable(constant(0, INT64))
+    with for_range(0, square.rows) as i:
+        with for_range(0, i + 1) as j:
+            if packs:
+                packed[start.get() + j, 0] = square[i, j]
+            else:
+                square[i, j] = packed[start.get() + j, 0]
+        start.set(start.get() + i + 1)
+
+
+def _move_column(target: Matrix, source: Matrix) -> None:
+    with for_range(0, source.rows) as i:
+        target[i, 0] = source[i, 0]
+
+
+def _lower_corner(a: View, offset: int, lower: bool) -> View:
+    """The square whose diagonal is the one at `offset`, turned so that the triangle is lower."""
+    turned, size = a if offset < 0 or (offset == 0 and lower) else a.T, a.rows - abs(offset)
+    return replace(turned, rows=size, columns=size, offset=a.offset + abs(offset) * turned.row_step)
+
+
+def extractdiag(p: Program, a: View, *, offset: int) -> View:
+    diagonal = _lower_corner(a, offset, True).diagonal
+    out = p.new(diagonal.rows, 1)
+    p.step(_move_column, (), out, diagonal)
+    return out
+
+
+def makediag(p: Program, a: View, *, offset: int) -> View:
+    out = p.zeros(a.rows + abs(offset))
+    p.step(_move_column, (), _lower_corner(out, offset, True).diagonal, a)
+    return out
+
+
+def extracttrian(p: Program, a: View, *, offset: int, lower: bool) -> View:
+    square = _lower_corner(a, offset, lower)
+    out = p.new(square.rows * (square.rows + 1) // 2, 1)
+    p.step(_move_triangle, (True,), square, out)
+    return out
+
+
+def maketrian(p: Program, a: View, *, offset: int, lower: bool) -> View:
+    out = p.zeros(math.isqrt(2 * a.rows) + abs(offset))
+    p.step(_move_triangle, (False,), _lower_corner(out, offset, lower), a)
+    return out

@@ -1,0 +1,192 @@
+"""Every linear algebra op and flag, on both of its paths, against NumPy and finite differences."""
+
+import numpy as np
+import pytest
+
+import gradwire_kernels
+from gradwire_kernels.cpu.matrices import run
+from gradwire_service import LocalClient
+from tests.broadcasts import summed_to
+from tests.matrices import Reference, backward_inputs, flag_combinations, forward_inputs
+from tests.records import LINALG
+
+FORWARD = [name for name in LINALG if not name.endswith("_backward")]
+every_op = pytest.mark.parametrize("name", FORWARD)
+STEP = 1e-6
+
+
+def listed(result):
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def sizes(op):
+    """Each with a batch: on both sides of the crossover, and with lanes left over."""
+    crossover = max(gradwire_kernels.OPS[op].lanes_up_to, 4)
+    return [
+        (1, (3,)),
+        (2, ()),
+        (3, (2, 19)),
+        (7, (17,)),
+        (crossover, (3,)),
+        (crossover + 1, (3,)),
+        (70, ()),
+    ]
+
+
+def assert_close(results, expected, dtype):
+    for result, exact in zip(listed(results), listed(expected), strict=True):
+        assert (result.dtype, result.shape) == (dtype, np.shape(exact))
+        np.testing.assert_allclose(
+            result, exact, 0, 500 * np.finfo(dtype).eps * np.abs(exact).max(initial=0)
+        )
+
+
+def cast(inputs, dtype):
+    return {key: np.asarray(value, dtype) for key, value in inputs.items()}
+
+
+@every_op
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_forward_matches_numpy(local, name, dtype):
+    rng = np.random.default_rng(0)
+    for options in flag_combinations(name):
+        for n, batch in sizes(name):
+            inputs = cast(forward_inputs(name, rng, batch, n, options, extra=n % 2), dtype)
+            before = {key: value.copy() for key, value in inputs.items()}
+            expected = Reference().call(name, cast(inputs, float), options)
+            assert_close(getattr(local, name)(**inputs, **options), expected, dtype)
+            np.testing.assert_equal(inputs, before)
+
+
+@every_op
+def test_backward_matches_finite_differences(local, name):
+    rng, forward, backward = (
+        np.random.default_rng(1),
+        getattr(local, name),
+        getattr(local, f"{name}_backward"),
+    )
+    for options in flag_combinations(name):
+        for n, batch in sizes(f"{name}_backward"):
+            inputs = forward_inputs(name, rng, batch, n, options, extra=n % 2)
+            given = backward_inputs(name, rng, inputs, forward(**inputs, **options))
+            cotangents = [value for key, value in given.items() if key.startswith("d")]
+            gradients = backward(**given, **options)
+            assert_close(backward(**cast(given, "float32"), **options), gradients, "float32")
+            for (key, point), gradient in zip(inputs.items(), listed(gradients), strict=True):
+                direction = rng.normal(size=point.shape)
+                if name in ("potrf", "syevd"):
+                    direction = direction + direction.mT
+                    np.testing.assert_array_equal(gradient, gradient.mT)
+                ahead, behind = (
+                    listed(forward(**inputs | {key: point + step * direction}, **options))[
+                        -len(cotangents) :
+                    ]
+                    for step in (STEP, -STEP)
+                )
+                slope = sum(
+                    np.vdot(g, (p - m) / (2 * STEP))
+                    for g, p, m in zip(cotangents, ahead, behind, strict=True)
+                )
+                assert abs(np.vdot(gradient, direction) - slope) <= 1e-7 * (1 + abs(gradient).sum())
+
+
+@pytest.mark.parametrize("op", LINALG)
+def test_an_items_bits_depend_on_neither_its_neighbours_nor_the_threads(local, op):
+    inputs = LINALG[op].inputs(2, 37, "float32")
+    whole = listed(getattr(local, op)(**inputs))
+    for threads, count in [(1, 1), (3, 20_011)]:
+        picked = np.random.default_rng(3).integers(37, size=count)
+        part = getattr(LocalClient(threads=threads), op)(
+            **{k: t[picked] for k, t in inputs.items()}
+        )
+        np.testing.assert_equal(listed(part), [each[picked] for each in whole])
+
+
+@pytest.mark.parametrize("name", ["gemm", "trsm", "trmm"])
+@pytest.mark.parametrize("n", [3, 45])
+@pytest.mark.parametrize("piece", [1 << 22, 60])
+def test_batches_broadcast_and_gradients_are_summed_back(local, monkeypatch, name, n, piece):
+    monkeypatch.setattr(run, "_PIECE_ELEMENTS", piece)
+    rng, batch = np.random.default_rng(4), (3, 4, 5)
+    full = forward_inputs(name, rng, batch, n, {}, extra=1)
+    for keys in [
+        (np.s_[0, 0, 0], np.s_[:], np.s_[0]),
+        (np.s_[:, :1], np.s_[0, :, :1], np.s_[:1]),
+        (np.s_[:, :, :1], np.s_[0, :1], np.s_[:]),
+    ]:
+        inputs = {key: value[at] for (key, value), at in zip(full.items(), keys, strict=False)}
+        out = getattr(local, name)(**inputs)
+        assert_close(out, Reference().call(name, inputs, {}), "float64")
+        given = backward_inputs(name, rng, inputs, out)
+        expanded = {k: np.broadcast_to(t, out.shape[:-2] + t.shape[-2:]) for k, t in given.items()}
+        each_item = getattr(local, f"{name}_backward")(**expanded)
+        expected = tuple(
+            summed_to(t.shape, g) for t, g in zip(inputs.values(), each_item, strict=True)
+        )
+        assert_close(getattr(local, f"{name}_backward")(**given), expected, "float64")
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "potrf",
+        "potri",
+        "potrf_backward",
+        "potri_backward",
+        "trsm",
+        "trmm",
+        "trsm_backward",
+        "trmm_backward",
+        "syevd",
+    ],
+)
+@pytest.mark.parametrize("n", [5, 50])
+def test_the_other_triangle_is_never_read(local, op, n):
+    rng, name = np.random.default_rng(5), op.removesuffix("_backward")
+    for options in flag_combinations(name):
+        inputs = forward_inputs(name, rng, (2,), n, options)
+        if op != name:
+            inputs = backward_inputs(name, rng, inputs, getattr(local, name)(**inputs, **options))
+        key = "factor" if "factor" in inputs else "a"
+        read = np.tri(n, dtype=bool) if options.get("lower", True) else np.tri(n, dtype=bool).T
+        spoiled = inputs | {key: np.where(read, inputs[key], np.nan)}
+        np.testing.assert_equal(
+            getattr(local, op)(**spoiled, **options), getattr(local, op)(**inputs, **options)
+        )
+
+
+def test_axis_names_the_rows(gw):
+    rng = np.random.default_rng(6)
+    a, b = rng.normal(size=(2, 5, 6, 3)), rng.normal(size=(3, 5, 6, 4))
+    out = gw.gemm2(a, b, axis=0)
+    np.testing.assert_allclose(out, np.einsum("mxyk,kxyn->mxyn", a, b), atol=1e-13)
+    da, _ = gw.gemm2_backward(out, a, b, axis=-4)
+    np.testing.assert_allclose(da, np.einsum("mxyn,kxyn->mxyk", out, b), atol=1e-12)
+
+
+def test_empty_batches_and_matrices(gw):
+    da, db = gw.gemm2_backward(np.ones((0, 2, 4)), np.ones((2, 3)), np.ones((0, 3, 4)))
+    np.testing.assert_array_equal(da, np.zeros((2, 3)), strict=True)
+    assert db.shape == (0, 3, 4)
+    for side in (3, 60):
+        np.testing.assert_array_equal(
+            gw.gemm2(np.ones((side, 0)), np.ones((0, 2))), np.zeros((side, 2))
+        )
+        assert (
+            gw.gelqf(np.ones((0, side))).q.shape
+            == gw.trsm(np.eye(side), np.ones((side, 0))).T.shape
+            == (0, side)
+        )
+    none = np.ones((2, 0, 0))
+    np.testing.assert_equal(
+        [gw.det(none), gw.sumlogdiag(none), *gw.slogdet(none)], [[1, 1], [0, 0], [1, 1], [0, 0]]
+    )
+    for result in (
+        gw.potrf(none),
+        gw.potri(none),
+        gw.inverse(none),
+        gw.syevd(none).u,
+        gw.det_backward(1, none),
+        gw.makediag(np.ones((2, 0))),
+    ):
+        assert result.shape == (2, 0, 0)
