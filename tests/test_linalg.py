@@ -22,23 +22,16 @@ def listed(result):
 def sizes(op):
     """Each with a batch: on both sides of the crossover, and with lanes left over."""
     crossover = max(gradwire_kernels.OPS[op].lanes_up_to, 4)
-    return [
-        (1, (3,)),
-        (2, ()),
-        (3, (2, 19)),
-        (7, (17,)),
-        (crossover, (3,)),
-        (crossover + 1, (3,)),
-        (70, ()),
-    ]
+    edge = (crossover + 1) // 2 + 1
+    small = [(1, (3,)), (2, ()), (3, (2, 19)), (7, (17,)), (16, (9,)), (16, ())]
+    return [*small, (crossover, (edge,)), (crossover + 1, (edge,)), (70, ())]
 
 
-def assert_close(results, expected, dtype):
+def assert_close(results, expected, dtype, condition=1):
     for result, exact in zip(listed(results), listed(expected), strict=True):
         assert (result.dtype, result.shape) == (dtype, np.shape(exact))
-        np.testing.assert_allclose(
-            result, exact, 0, 500 * np.finfo(dtype).eps * np.abs(exact).max(initial=0)
-        )
+        error = 500 * condition * np.finfo(dtype).eps * np.abs(exact).max(initial=0)
+        np.testing.assert_allclose(result, exact, 0, error)
 
 
 def cast(inputs, dtype):
@@ -54,7 +47,9 @@ def test_forward_matches_numpy(local, name, dtype):
             inputs = cast(forward_inputs(name, rng, batch, n, options, extra=n % 2), dtype)
             before = {key: value.copy() for key, value in inputs.items()}
             expected = Reference().call(name, cast(inputs, float), options)
-            assert_close(getattr(local, name)(**inputs, **options), expected, dtype)
+            # An eigenvector's condition is the norm over the gap, which here grows with n.
+            condition = max(1, n / 30) if name == "syevd" else 1
+            assert_close(getattr(local, name)(**inputs, **options), expected, dtype, condition)
             np.testing.assert_equal(inputs, before)
 
 
@@ -107,6 +102,7 @@ def test_an_items_bits_depend_on_neither_its_neighbours_nor_the_threads(local, o
 @pytest.mark.parametrize("piece", [1 << 22, 60])
 def test_batches_broadcast_and_gradients_are_summed_back(local, monkeypatch, name, n, piece):
     monkeypatch.setattr(run, "_PIECE_ELEMENTS", piece)
+    monkeypatch.setattr(run, "_pieces", run._pieces.__wrapped__)
     rng, batch = np.random.default_rng(4), (3, 4, 5)
     full = forward_inputs(name, rng, batch, n, {}, extra=1)
     for keys in [

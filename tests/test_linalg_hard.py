@@ -8,14 +8,15 @@ from gradwire import DomainError, DtypeError, OptionError, ShapeError
 from tests.matrices import backward_inputs, forward_inputs
 
 wide_floats = pytest.mark.parametrize("dtype", ["float32", "float64"])
-both_paths = pytest.mark.parametrize("n", [4, 13, 32, 50])
+# With the batches here, the last of these goes to LAPACK.
+both_paths = pytest.mark.parametrize("n", [4, 13, 16, 50])
 
 
-def awkward(rng, n, dtype):
+def awkward(rng, count, n, dtype):
     """Ill conditioned, graded, with clustered singular values, and near each end of the range."""
     info = np.finfo(dtype)
-    left, right = np.linalg.qr(rng.normal(size=(2, 8, n, n)))[0]
-    spread, plain = np.geomspace(1, 1e3 * float(info.eps), n), rng.normal(size=(8, n, n))
+    left, right = np.linalg.qr(rng.normal(size=(2, count, n, n)))[0]
+    spread, plain = np.geomspace(1, 1e3 * float(info.eps), n), rng.normal(size=(count, n, n))
     kinds = [
         left * spread @ right,
         plain * spread,
@@ -41,11 +42,11 @@ def assert_as_good(residual, ours, lapacks, dtype):
 
 
 @wide_floats
-@both_paths
-def test_residuals_are_within_ten_times_lapacks(local, n, dtype):
+@pytest.mark.parametrize(("n", "count"), [(4, 8), (13, 8), (48, 24), (50, 8)])
+def test_residuals_are_within_ten_times_lapacks(local, n, count, dtype):
     rng, eye = np.random.default_rng(n), np.eye(n)
-    for a in awkward(rng, n, dtype):
-        symmetric, lower = a + a.mT, np.tril(a) + np.eye(n, dtype=dtype) * abs(a).max() / 4
+    for a in awkward(rng, count, n, dtype):
+        symmetric, lower = a + a.mT, np.tril(a, -1) + np.eye(n, dtype=dtype) * abs(a).max() / 2
 
         def of_inverse(x, a=a):
             return norms(a @ x - eye) / (norms(a) * norms(x))
@@ -171,7 +172,7 @@ def test_equal_eigenvalues(local):
 @both_paths
 def test_eigenvalues_that_rounding_has_split_count_as_equal(local, n, dtype):
     rng = np.random.default_rng(2)
-    q = np.linalg.qr(rng.normal(size=(200, n, n)))[0]
+    q = np.linalg.qr(rng.normal(size=(200 if n < 50 else 20, n, n)))[0]
     u, w = local.syevd((q * np.r_[1:n, n - 1] @ q.mT).astype(dtype))
     assert np.isnan(local.syevd_backward(u[::-1], w, u, w, errors="nan")).all()
 

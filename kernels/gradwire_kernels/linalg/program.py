@@ -61,6 +61,12 @@ class View:
             self.rows <= 1 or self.row_step == self.columns
         )
 
+    @property
+    def has_contiguous_rows(self) -> bool:
+        return (self.column_step == 1 or self.columns <= 1) and (
+            self.row_step >= self.columns or self.rows <= 1
+        )
+
     def stretched(self, rows: int, columns: int) -> View:
         row_step, column_step = (
             self.row_step * (self.rows == rows),

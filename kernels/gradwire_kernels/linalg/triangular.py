@@ -22,7 +22,7 @@ def _scaled(p: Program, matrix: View, scale: float) -> View:
 
 
 def _triangle(p: Program, matrix: View, lower: bool) -> View:
-    if matrix.T.is_row_major and not matrix.is_row_major:
+    if not matrix.has_contiguous_rows:
         return _triangle(p, matrix.T, not lower).T
     return p.entrywise(entries.lower if lower else entries.upper, matrix)
 

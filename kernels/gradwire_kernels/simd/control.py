@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from llvmlite import ir
 
@@ -9,6 +10,18 @@ from .emit import FLOAT64, builder
 from .lanes import any_lane
 from .memory import Index, Variable, as_index
 from .vector import Vector, at_most, constant, where
+
+_unrolling = ContextVar("unrolling", default=False)
+
+
+@contextmanager
+def unrolling(allowed: bool) -> Iterator[None]:
+    """Lets LLVM unroll the loops written in here, which pays where their counts are constants."""
+    token = _unrolling.set(allowed)
+    try:
+        yield
+    finally:
+        _unrolling.reset(token)
 
 
 @contextmanager
@@ -34,7 +47,9 @@ def loop_while(condition: Callable[[], Vector]) -> Iterator[None]:
     emit.cbranch(condition().value, body, end)
     emit.position_at_end(body)
     yield
-    emit.branch(test).set_metadata("llvm.loop", _keep_as_written(emit.module))
+    back = emit.branch(test)
+    if not _unrolling.get():
+        back.set_metadata("llvm.loop", _keep_as_written(emit.module))
     emit.position_at_end(end)
 
 

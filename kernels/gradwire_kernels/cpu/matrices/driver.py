@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Generic, NamedTuple
 
 from ...linalg.matrix import Matrix
-from ...simd.control import for_range, when
+from ...simd.control import for_range, unrolling, when
 from ...simd.emit import INT64, Dtype
 from ...simd.lanes import any_lane
 from ...simd.memory import Pointer, stack_buffer
@@ -39,36 +40,40 @@ class Job(NamedTuple, Generic[Field]):
     workspace_bytes: Field
 
 
-def take_step(
-    body: Callable[..., None],
-    constants: tuple[Hashable, ...],
-    count: int,
-    guarded: bool,
-    dtype: Dtype,
-    lanes: int,
-    operands: Vector,
-    places: Vector,
-    items: Vector,
-) -> None:
-    """Applies `body` to each group of `lanes` items of a chunk."""
-    table = Pointer.at(places, INT64)
+class Action(NamedTuple):
+    """All that a step's code depends on."""
+
+    body: Callable[..., None]
+    constants: tuple[Hashable, ...]
+    operands: int
+    guarded: bool
+    dtype: Dtype
+    lanes: int
+    # For tiny matrices, the last four fields of each Placed, so that their loops unroll.
+    shapes: tuple[tuple[int, ...], ...] | None
+
+
+def take_step(action: Action, operands: Vector, places: Vector, items: Vector) -> None:
+    """Applies a step to each group of items in a chunk."""
+    table, count = Pointer.at(places, INT64), action.operands
     placed: list[Placed[Vector]] = [
-        read(Placed, operands, index) for index in range(count + guarded)
+        read(Placed, operands, n) for n in range(count + action.guarded)
     ]
+    shapes = [each[2:] for each in placed]
+    if action.shapes:
+        shapes = [tuple(map(items.full, shape)) for shape in action.shapes]  # type: ignore[misc]
     starts = [(table[2 * each.place] + each.offset, table[2 * each.place + 1]) for each in placed]
-    with for_range(0, items, lanes) as first:
+    with for_range(0, items, action.lanes) as first, unrolling(action.shapes is not None):
         matrices = [
-            Matrix(Pointer.at(start + first * item_bytes, dtype), *each[2:], lanes)
-            for each, (start, item_bytes) in zip(placed, starts, strict=True)
+            Matrix(Pointer.at(start + first * item_bytes, action.dtype), *shape, action.lanes)
+            for shape, (start, item_bytes) in zip(shapes, starts, strict=True)
         ]
         extras = {}
-        if "items" in inspect.signature(body).parameters:
-            extras = {
-                "item_step": starts[count - 1][1] / dtype.itemsize,
-                "items": at_most(items - first, lanes),
-            }
-        with when(any_lane(matrices[-1][0, 0] != 0) if guarded else first == first):
-            body(*constants, *matrices[:count], **extras)
+        if "items" in inspect.signature(action.body).parameters:
+            item_step = starts[count - 1][1] / action.dtype.itemsize
+            extras = {"item_step": item_step, "items": at_most(items - first, action.lanes)}
+        with when(any_lane(matrices[-1][0, 0] != 0)) if action.guarded else nullcontext():
+            action.body(*action.constants, *matrices[:count], **extras)
 
 
 def work(address: Vector, number: Vector) -> None:

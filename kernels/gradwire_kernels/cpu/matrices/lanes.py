@@ -14,13 +14,18 @@ class LaneProgram(Program):
         super().__init__(dtype, widest_block=4 if register_bytes() == 64 else 3)
         self.lanes = register_bytes() // dtype.itemsize
 
+    def new(self, rows: int, columns: int) -> View:
+        # Rows a power of two apart would all compete for the same few cache sets.
+        step = columns + (rows > 1 and columns > 0 and columns % 16 == 0)
+        return View(Buffer(rows * step), rows, columns, step)
+
     def read(self, array: View) -> View:
         group = self.new(array.rows, array.columns)
         self.step(into_lanes, (), group, array)
         return group
 
     def write(self, matrix: View, slot: int) -> None:
-        group = matrix if matrix.is_row_major else self.copy(matrix)
+        group = matrix if matrix.has_contiguous_rows else self.copy(matrix)
         array = View(
             Buffer(matrix.rows * matrix.columns, slot), matrix.rows, matrix.columns, matrix.columns
         )

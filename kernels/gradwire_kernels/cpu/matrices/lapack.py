@@ -43,12 +43,6 @@ def _order_from_swaps(swaps: Matrix, order: Matrix, sign: Matrix) -> None:
     sign[0, 0] = parity.get()
 
 
-def _has_contiguous_rows(matrix: View) -> bool:
-    return (matrix.column_step == 1 or matrix.columns <= 1) and (
-        matrix.row_step >= matrix.columns or matrix.rows <= 1
-    )
-
-
 def _leading(matrix: View) -> int:
     """Fortran sees a matrix with contiguous rows as its transpose, with this leading dimension."""
     return max(1, matrix.columns, matrix.row_step if matrix.rows > 1 else 0)
@@ -56,7 +50,7 @@ def _leading(matrix: View) -> int:
 
 def _stored(matrix: View) -> tuple[View, bool]:
     """The matrix or its transpose, whichever has contiguous rows, and whether it is the latter."""
-    return (matrix, False) if _has_contiguous_rows(matrix) else (matrix.T, True)
+    return (matrix, False) if matrix.has_contiguous_rows else (matrix.T, True)
 
 
 class LapackProgram(Program):
@@ -79,7 +73,7 @@ class LapackProgram(Program):
 
     def _fortran(self, name: str, *arguments: View | str | int | float) -> None:
         self.uses_blas = True
-        module = "scipy.linalg.cython_" + ("blas" if name in ("gemm", "trsm") else "lapack")
+        module = "scipy.linalg.cython_" + ("blas" if name in ("gemm", "syrk", "trsm") else "lapack")
         function = get_cython_function_address(
             module, ("s" if self.dtype == FLOAT32 else "d") + name
         )
@@ -98,7 +92,7 @@ class LapackProgram(Program):
         return self._constant(np.uint8(ord(value)) if isinstance(value, str) else np.int32(value))
 
     def copy(self, matrix: View) -> View:
-        if _has_contiguous_rows(matrix) or not _has_contiguous_rows(matrix.T):
+        if matrix.has_contiguous_rows or not matrix.T.has_contiguous_rows:
             return super().copy(matrix)
         out = self.new(matrix.rows, matrix.columns)
         self.step(transpose, (), out, matrix.T)
@@ -145,9 +139,12 @@ class LapackProgram(Program):
         return out
 
     def gram(self, a: View, scale: float) -> View:
-        product = self.product(a, a.T, scale)
-        # BLAS may round the two triangles differently.
-        return self.entrywise(entries.mirrored, product, product.T)
+        out, (stored, flipped) = self.new(a.rows, a.rows), _stored(a)
+        operand = float(scale), stored, _leading(stored)
+        self._fortran(
+            "syrk", "U", "TN"[flipped], a.rows, a.columns, *operand, 0.0, out, _leading(out)
+        )
+        return self.entrywise(entries.mirrored, out, out.T)
 
     def solve(self, triangle: View, right: View, lower: bool, unit: bool = False) -> View:
         (a, a_flipped), (b, b_flipped) = _stored(triangle), _stored(right)

@@ -14,17 +14,22 @@ from ...simd.emit import INT64, Dtype
 from ...simd.memory import CACHE_LINE
 from ..allocation import address
 from ..jit import routine
-from .driver import ABSOLUTE, FIRST_ARRAY, WORKSPACE, Placed, take_step
+from .driver import ABSOLUTE, FIRST_ARRAY, WORKSPACE, Action, Placed, take_step
 from .lanes import LaneProgram
 from .lapack import LapackProgram
 
+_UNROLLED_UP_TO = 4
+
 
 def _record(
-    op: MatrixOp, dtype: Dtype, cores: tuple[Shape, ...], options: dict[str, Any]
-) -> LaneProgram | LapackProgram:
-    """The arrays are the inputs, the outputs, and then the flags of items with no answer."""
-    longest = max(length for core in cores for length in (*core, 0))
-    program = LaneProgram(dtype) if longest <= op.lanes_up_to else LapackProgram(dtype)
+    op: MatrixOp,
+    program: LaneProgram | LapackProgram,
+    cores: tuple[Shape, ...],
+    options: dict[str, Any],
+) -> None:
+    """The arrays are the inputs and the outputs. An op that can fail has two more: a flag for
+    each item, and one vector for all, which is set if any flag is.
+    """
     inputs = []
     for slot, core in enumerate(cores):
         rows, columns, *_ = *core, 1, 1
@@ -34,12 +39,13 @@ def _record(
     if op.fault:
         with program.only_if(program.fault):
             for output in outputs:
-                stored = output.T if output.T.is_row_major else output
+                stored = output if output.has_contiguous_rows else output.T
                 program.entrywise(entries.nan_if, stored, program.fault, into=stored)
-            program.write(program.copy(program.fault), len(cores) + len(outputs))
+            alarm = View(Buffer(1, slot=len(cores) + len(outputs) + 1), 1, 1, 1)
+            program.entrywise(entries.same, program.number(1), into=alarm)
+        outputs = (*outputs, program.fault)
     for slot, output in enumerate(outputs, start=len(cores)):
         program.write(output, slot)
-    return program
 
 
 def _views(step: Step) -> list[View]:
@@ -67,31 +73,44 @@ def _workspace_offsets(steps: list[Step], entry_bytes: int) -> tuple[dict[Buffer
 
 class Layout:
     def __init__(
-        self, op: MatrixOp, dtype: Dtype, cores: tuple[Shape, ...], options: dict[str, Any]
+        self,
+        op: MatrixOp,
+        dtype: Dtype,
+        cores: tuple[Shape, ...],
+        options: dict[str, Any],
+        in_lanes: bool,
     ) -> None:
-        program = _record(op, dtype, cores, options)
+        program = LaneProgram(dtype) if in_lanes else LapackProgram(dtype)
+        _record(op, program, cores, options)
         self.lanes, self.uses_blas, self._dtype = program.lanes, program.uses_blas, dtype
         self._tables: list[Array] = []
         self._offsets, self.group_bytes = _workspace_offsets(
             program.steps, self.lanes * dtype.itemsize
         )
         self.step_count = len(program.steps)
-        rows = [
-            (
-                routine(
-                    take_step,
-                    step.routine,
-                    step.constants,
-                    len(step.views),
-                    step.guard is not None,
-                    dtype,
-                    self.lanes,
-                ),
-                self._table(np.array([self._placed(view) for view in _views(step)], INT64)),
-            )
+        tiny = all(
+            max(view.rows, view.columns) <= _UNROLLED_UP_TO
             for step in program.steps
-        ]
-        self.steps = self._table(np.array(rows, INT64))
+            for view in step.views
+        )
+        self.steps = self._table(
+            np.array([self._entry(step, tiny) for step in program.steps], INT64)
+        )
+
+    def _entry(self, step: Step, unrolled: bool) -> tuple[int, int]:
+        placed = [self._placed(view) for view in _views(step)]
+        # Guarded steps seldom run, so they are not worth a compile of their own.
+        shapes = tuple(each[2:] for each in placed) if unrolled and not step.guard else None
+        action = Action(
+            step.routine,
+            step.constants,
+            len(step.views),
+            bool(step.guard),
+            self._dtype,
+            self.lanes,
+            shapes,
+        )
+        return routine(take_step, action), self._table(np.array(placed, INT64))
 
     def _table(self, values: Array) -> int:
         self._tables.append(values)
@@ -115,6 +134,10 @@ class Layout:
 
 @lru_cache(maxsize=512)
 def layout(
-    op: MatrixOp, dtype: Dtype, cores: tuple[Shape, ...], options: tuple[tuple[str, Any], ...]
+    op: MatrixOp,
+    dtype: Dtype,
+    cores: tuple[Shape, ...],
+    options: tuple[tuple[str, Any], ...],
+    in_lanes: bool,
 ) -> Layout:
-    return Layout(op, dtype, cores, dict(options))
+    return Layout(op, dtype, cores, dict(options), in_lanes)

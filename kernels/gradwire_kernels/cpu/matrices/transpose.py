@@ -4,7 +4,7 @@ from ...linalg.matrix import Matrix
 from ...simd.control import for_range, when
 from ...simd.lanes import lanes_below, zipped
 from ...simd.memory import Pointer
-from ...simd.vector import Vector, at_most
+from ...simd.vector import Vector, at_most, where
 from ..jit import register_bytes
 
 
@@ -46,11 +46,30 @@ def transpose(target: Matrix, source: Matrix) -> None:
     )
 
 
+def _stretches(group: Matrix) -> tuple[Vector, Vector]:
+    """The number and length of the contiguous stretches of entries: one, or one for each row."""
+    padded = group.row_step > group.columns * group.lanes
+    return where(padded, group.rows, 1), where(padded, group.columns, group.rows * group.columns)
+
+
 def into_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -> None:
-    size, lanes = group.rows * group.columns, items.full(group.lanes)
-    _transpose(group.data, lanes, array.data, item_step, lanes, size, items)
+    (count, length), lanes = _stretches(group), items.full(group.lanes)
+    # Single numbers are in lanes already.
+    direct = (item_step == 1) & (items == lanes) & (length == 1)
+    with when(direct):
+        group[0, 0] = array.data.load(group.lanes)
+    with when(~direct), for_range(0, count) as row:
+        _transpose(
+            group.at(row, 0), lanes, array.data + row * length, item_step, lanes, length, items
+        )
 
 
 def out_of_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -> None:
-    size = group.rows * group.columns
-    _transpose(array.data, item_step, group.data, items.full(group.lanes), size, items, size)
+    (count, length), lanes = _stretches(group), items.full(group.lanes)
+    direct = count * length == 1
+    with when(direct):
+        array.data.store_where(lanes_below(items, group.lanes), group[0, 0])
+    with when(~direct), for_range(0, count) as row:
+        _transpose(
+            array.data + row * length, item_step, group.at(row, 0), lanes, length, items, length
+        )
