@@ -1,5 +1,6 @@
 """One record per op. The generic tests run every record through every client."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -173,8 +174,10 @@ def first_output(result):
 
 
 def stacked(result):
-    """An op's result as one array, with several outputs along the last axis."""
-    return np.stack(result, axis=-1) if isinstance(result, tuple) else result
+    """An op's result as one array. Several outputs are laid side by side, item by item."""
+    if not isinstance(result, tuple):
+        return result
+    return np.hstack([each.reshape(len(each), math.prod(each.shape[1:])) for each in result])
 
 
 def relative_error(result, expected):

@@ -9,6 +9,8 @@ from .shapes import Options, Shape, ShapeRule, Shapes, broadcast_shape, listed
 
 Sizes = dict[str, int]
 
+_LONGEST_SIDE = 2**31 - 1  # LAPACK counts in 32 bits.
+
 
 class Batches(NamedTuple):
     """The broadcast batch, and each tensor's own batch and core, with `row_axis` moved to -2."""
@@ -75,6 +77,8 @@ def cores(
         sizes = _bind(dimensions, moved)
         if derive:
             derive(sizes, options)
+        if max(sizes.values()) > _LONGEST_SIDE:
+            raise ShapeError(f"a side may be {_LONGEST_SIDE} at most: {listed(shapes)}")
         ranks = {name: len(moved[name]) - len(letters) for name, letters in dimensions.items()}
         inputs = {name: (moved[name][:rank], moved[name][rank:]) for name, rank in ranks.items()}
         batch = broadcast_shape({f"the batch of {name}": own for name, (own, _) in inputs.items()})

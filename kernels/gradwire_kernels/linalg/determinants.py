@@ -8,25 +8,11 @@ import numpy as np
 
 from ..formula import Checked
 from ..simd.floats import copysign, is_finite
-from ..simd.vector import Vector, at_least, at_most, where
-from ..special.elementary import LN2, log_positive, nearest_whole, power_of_two, split
+from ..simd.vector import Vector, at_least, where
+from ..special.elementary import LN2, log_positive
+from ..special.scaled import Scaled
 from . import entries
 from .program import Lu, Program, View
-
-
-def _times_power_of_two(x: Vector, exponent: Vector) -> Vector:
-    most = 3 * (np.finfo(x.dtype).maxexp - 4)
-    exponent = at_least(at_most(exponent, most), -most)
-    third = nearest_whole(exponent * (1 / 3))
-    return (
-        x * power_of_two(third) * power_of_two(third) * power_of_two(exponent - 2 * third)
-    ).rounded()
-
-
-def _signed_split(x: Vector) -> tuple[Vector, Vector]:
-    mantissa, exponent = split(abs(x))
-    ordinary = is_finite(x) & (x != 0)
-    return where(ordinary, copysign(mantissa, x), x), where(ordinary, exponent, 0)
 
 
 def _solved_for_identity(p: Program, lu: Lu) -> View:
@@ -68,7 +54,7 @@ def _moderate(i: Vector, j: Vector, a: Vector) -> Checked:
 
 
 def _highest_exponent(highest: Vector, a: Vector, taken: Vector) -> Vector:
-    return where(a == 0, highest, at_least(highest, _signed_split(a)[1] - taken))
+    return where(a == 0, highest, at_least(highest, Scaled.of(a).exponent - taken))
 
 
 def _exponent_if(i: Vector, j: Vector, exponent: Vector, flag: Vector) -> Vector:
@@ -76,7 +62,7 @@ def _exponent_if(i: Vector, j: Vector, exponent: Vector, flag: Vector) -> Vector
 
 
 def _lowered(i: Vector, j: Vector, a: Vector, row: Vector, column: Vector) -> Vector:
-    return where(is_finite(a), _times_power_of_two(a, -(row + column)), 0)
+    return where(is_finite(a), Scaled(a, -(row + column)).to_float(), 0)
 
 
 def _sum(total: Vector, row: Vector, column: Vector) -> Vector:
@@ -100,9 +86,9 @@ def _balanced(p: Program, a: View) -> _Balanced:
 
 
 def _multiply_in(mantissa: Vector, exponent: Vector, pivot: Vector) -> tuple[Vector, Vector]:
-    factor, shift = _signed_split(pivot)
-    mantissa, carry = _signed_split((mantissa * factor).rounded())
-    return mantissa, exponent + shift + carry
+    product = Scaled(mantissa, exponent) * Scaled.of(pivot)
+    renormalised = Scaled.of(product.mantissa.rounded())
+    return renormalised.mantissa, product.exponent + renormalised.exponent
 
 
 def _determinant(p: Program, a: View) -> tuple[View, ...]:
@@ -115,7 +101,7 @@ def _determinant(p: Program, a: View) -> tuple[View, ...]:
 def _value(
     i: Vector, j: Vector, sign: Vector, mantissa: Vector, exponent: Vector, total: Vector
 ) -> Vector:
-    return _times_power_of_two(sign * mantissa + 0, exponent + total)
+    return Scaled(sign * mantissa + 0, exponent + total).to_float()
 
 
 def _sign(i: Vector, j: Vector, sign: Vector, mantissa: Vector) -> Vector:
@@ -153,16 +139,16 @@ def _cofactor(
     row: Vector,
     column: Vector,
 ) -> Checked:
-    value = _times_power_of_two(entry * mantissa, exponent - (row + column))
+    value = Scaled(entry * mantissa, exponent - (row + column)).to_float()
     return Checked(is_finite(entry), value + 0)
 
 
 def _weight(i: Vector, j: Vector, dout: Vector, sign: Vector, mantissa: Vector) -> Vector:
-    return _signed_split(dout)[0] * sign * mantissa
+    return Scaled.of(dout).mantissa * sign * mantissa
 
 
 def _weight_exponent(i: Vector, j: Vector, dout: Vector, exponent: Vector, total: Vector) -> Vector:
-    return _signed_split(dout)[1] + exponent + total
+    return Scaled.of(dout).exponent + exponent + total
 
 
 def _cofactors(p: Program, dout: View, balanced: _Balanced, complete: bool, doubtful: View) -> View:

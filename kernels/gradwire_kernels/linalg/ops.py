@@ -39,9 +39,9 @@ _SINGULAR = "is singular or not finite"
 _NOT_POSITIVE = "has a diagonal that is not positive"
 
 OPS = {
-    "gemm": MatrixOp(triangular.gemm, 11),
+    "gemm": MatrixOp(triangular.gemm, 15),
     "gemm_backward": MatrixOp(triangular.gemm_backward, 30),
-    "gemm2": MatrixOp(triangular.gemm2, 11),
+    "gemm2": MatrixOp(triangular.gemm2, 15),
     "gemm2_backward": MatrixOp(triangular.gemm2_backward, 30),
     "syrk": MatrixOp(triangular.syrk, 56),
     "syrk_backward": MatrixOp(triangular.syrk_backward, 30),

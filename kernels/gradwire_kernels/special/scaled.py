@@ -1,9 +1,11 @@
-"""float64 with an exponent of its own, for products whose factors are in range only together."""
+"""Floats with an exponent of its own, for products whose factors are in range only together."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from ..simd.floats import copysign, is_finite
 from ..simd.vector import Vector, at_least, at_most, where
@@ -24,7 +26,8 @@ class Scaled:
         return Scaled(where(ordinary, copysign(mantissa, x), x), where(ordinary, exponent, 0))
 
     def to_float(self) -> Vector:
-        exponent = at_least(at_most(self.exponent, 2400), -2400)
+        most = 3 * (np.finfo(self.mantissa.dtype).maxexp - 4)
+        exponent = at_least(at_most(self.exponent, most), -most)
         third = nearest_whole(exponent * (1 / 3))
         factor = power_of_two(third)
         return (self.mantissa * factor * factor * power_of_two(exponent - 2 * third)).rounded()
@@ -35,11 +38,11 @@ class Scaled:
         return Scaled(self.mantissa.full(other), self.mantissa.full(0))
 
     def __add__(self, other: Scaled | float) -> Scaled:
-        terms = self, self._lifted(other)
+        terms, least = (self, self._lifted(other)), np.finfo(self.mantissa.dtype).minexp
         top = at_least(*(where(each.mantissa == 0, -math.inf, each.exponent) for each in terms))
         top = where(is_finite(top), top, 0)
         left, right = (
-            each.mantissa * power_of_two(at_most(at_least(each.exponent - top, -1000), 0))
+            each.mantissa * power_of_two(at_most(at_least(each.exponent - top, least), 0))
             for each in terms
         )
         return Scaled(left + right, top)

@@ -12,6 +12,7 @@ from ...op import Array, Shape
 from ...simd.emit import BOOL, FLOAT32, INT32, INT64, Dtype
 from ...simd.formats import HALVES
 from ...simd.memory import CACHE_LINE
+from ..allocation import address
 from ..jit import routine
 from . import routines
 from .compute import compute
@@ -21,6 +22,11 @@ from .tiling import TILE, tiling
 # With nothing to copy or sum there are no buffers to keep in cache.
 _STREAMED_TILE = 8 * TILE
 _PADDING = 5 * CACHE_LINE
+_COMPUTED_AS = {BOOL: INT32, **dict.fromkeys(HALVES, FLOAT32)}
+
+# By slot: each input with its strides, and each output.
+Inputs = dict[int, tuple[Tensor, Shape]]
+Outputs = dict[int, Tensor]
 
 
 def _contiguous_strides(shape: Shape, itemsize: int) -> Shape:
@@ -39,56 +45,52 @@ def _runs(lengths: Shape, strides: Shape) -> tuple[Array, int, int]:
     return offsets, run, step
 
 
+def _operands(
+    op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]
+) -> tuple[Inputs, Outputs]:
+    """The wanted outputs that are not simply zero, and the inputs that they need."""
+    given = [name for name, tensor in zip(op.inputs, call.inputs, strict=True) if tensor]
+    outputs, needed = Outputs(), {"x", "y", "dout"}
+    for slot, (tensor, terms) in enumerate(zip(call.outputs, op.terms(given), strict=True)):
+        if tensor and terms:
+            outputs[len(call.inputs) + slot] = tensor
+            needed |= {name for term in terms for name, _ in term.factors}
+    inputs = {
+        slot: (tensor, steps)
+        for slot, (tensor, steps) in enumerate(zip(call.inputs, strides, strict=True))
+        if tensor and steps is not None and op.inputs[slot] in needed
+    }
+    return inputs, outputs
+
+
 class Planned:
     """A Schedule in memory. `computed` says which outputs the driver fills; the rest are zero."""
 
     def __init__(self, op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]) -> None:
         self._tables: list[Array] = []
         self.workspace_bytes = self.partial_bytes = 0
-        self._dtype = (
-            FLOAT32 if call.dtype in HALVES else INT32 if call.dtype == BOOL else call.dtype
-        )
-        given = [name for name, tensor in zip(op.inputs, call.inputs, strict=True) if tensor]
-        terms = [
-            t if tensor else [] for t, tensor in zip(op.terms(given), call.outputs, strict=True)
-        ]
-        self.computed = [bool(each) for each in terms]
-        used = {"x", "y", "dout", *(name for each in terms for t in each for name, _ in t.factors)}
-        inputs = {
-            slot: (tensor, steps)
-            for slot, (name, tensor, steps) in enumerate(
-                zip(op.inputs, call.inputs, strides, strict=True)
-            )
-            if tensor and steps is not None and name in used
-        }
-        outputs = {
-            len(call.inputs) + slot: tensor
-            for slot, tensor in enumerate(call.outputs)
-            if tensor and self.computed[slot]
-        }
+        self._dtype = _COMPUTED_AS.get(call.dtype, call.dtype)
+        inputs, outputs = _operands(op, call, strides)
+        self.computed = [len(call.inputs) + slot in outputs for slot in range(len(call.outputs))]
         shape, (x, y) = call.shape, (inputs[slot][0] for slot in (0, 1))
-        exact = RULES[op.name].compares and x.dtype.kind == y.dtype.kind == "i"
-        operand_dtype = INT64 if exact and op.order else self._dtype
-        if not shape or all(_is_flat(tensor, steps, shape) for tensor, steps in inputs.values()):
-            shape = (math.prod(shape),)
+        exact = op.order and RULES[op.name].compares and x.dtype.kind == y.dtype.kind == "i"
+        if all(_is_flat(*operand, shape) for operand in inputs.values()):
+            flat = (math.prod(shape),)
             inputs = {
-                n: (Tensor(shape, t.dtype), (t.dtype.itemsize,)) for n, (t, _) in inputs.items()
+                n: (Tensor(flat, t.dtype), (t.dtype.itemsize,)) for n, (t, _) in inputs.items()
             }
-            outputs = {n: Tensor(shape, t.dtype) for n, t in outputs.items()}
-            dtypes = {t.dtype for t, _ in inputs.values()} | {t.dtype for t in outputs.values()}
-            self._tiling = tiling(
-                shape, shape, shape, _STREAMED_TILE if dtypes == {self._dtype} else TILE
-            )
+            outputs = {n: Tensor(flat, t.dtype) for n, t in outputs.items()}
+            tensors = [*(tensor for tensor, _ in inputs.values()), *outputs.values()]
+            converts = any(tensor.dtype != self._dtype for tensor in tensors)
+            self._tiling = tiling(flat, flat, flat, TILE if converts else _STREAMED_TILE)
         else:
             self._tiling = tiling(shape, *((x.shape, y.shape) if op.order else (shape, shape)))
-        self.address = self._table(self._schedule(op, operand_dtype, inputs, outputs))
+        self.address = self._table(
+            self._schedule(op, INT64 if exact else self._dtype, inputs, outputs)
+        )
 
     def _schedule(
-        self,
-        op: BinaryOp,
-        operand_dtype: Dtype,
-        inputs: dict[int, tuple[Tensor, Shape]],
-        outputs: dict[int, Tensor],
+        self, op: BinaryOp, operand_dtype: Dtype, inputs: Inputs, outputs: Outputs
     ) -> Schedule[int]:
         grid, edges = self._tiling, self._tiling.task_edges()
         self.tasks = len(edges) - 1
@@ -123,7 +125,7 @@ class Planned:
 
     def _table(self, values: Any) -> int:
         self._tables.append(np.array(values, INT64))
-        return int(self._tables[-1].ctypes.data)
+        return address(self._tables[-1])
 
     def _bytes_for_tile(self, itemsize: int) -> int:
         size = math.prod(self._tiling.tile) * itemsize

@@ -1,105 +1,28 @@
 """Runs one call of a linear algebra op."""
 
 import math
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
-import threadpoolctl
 
 from ...elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ...linalg.ops import MatrixCall, MatrixOp
 from ...op import Array, Shape
-from ...simd.emit import FLOAT64, INT64, UINT8
+from ...simd.emit import FLOAT64
 from ...simd.memory import CACHE_LINE
-from ..allocation import address, allocate
+from ..allocation import allocate
 from ..blocks import Extent, block_of, extents
 from ..broadcast.run import run_binary
-from ..crew import run_together
-from ..jit import routine
-from . import driver
-from .layout import Layout, layout
+from .launch import Launch
+from .layout import layout
 
-_CHUNK_BYTES = 24 << 10  # Of arrays and temporaries, to stay in the first-level cache.
-_TASK_BYTES = 64 << 10
 _PIECE_ELEMENTS = 1 << 22  # The most of a broadcast input, or a gradient before its sum, to hold.
-_BLAS_THREADS_FROM = 200  # The side at which threads within one matrix pay.
 _ALWAYS_IN_LANES_UP_TO = 12
-_blas_lock = threading.Lock()
-
-
-@cache
-def _blas_libraries() -> Any:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-@contextmanager
-def _blas_threads(count: int) -> Iterator[None]:
-    """The count belongs to the whole process, so calls take turns, and each puts it back."""
-    with _blas_lock:
-        before = [(library, library.num_threads) for library in _blas_libraries()]
-        for library, _ in before:
-            library.set_num_threads(count)
-        try:
-            yield
-        finally:
-            for library, previous in before:
-                library.set_num_threads(previous)
-
-
-class _Launch:
-    """What is the same whenever a program runs on this many items."""
-
-    def __init__(
-        self, program: Layout, items: int, item_bytes: int, longest: int, threads: int
-    ) -> None:
-        group_bytes = program.group_bytes + program.lanes * item_bytes + 1
-        groups = max(1, _CHUNK_BYTES // group_bytes)
-        chunk = groups * program.lanes
-        tasks = max(
-            1, min(-(-items // chunk), items * group_bytes // (program.lanes * _TASK_BYTES))
-        )
-        within = (
-            program.uses_blas
-            and longest >= _BLAS_THREADS_FROM
-            and items < 2 * threads
-            and items % threads
-        )
-        self._program, self._items, self._threads = program, items, threads
-        self._workers = 1 if within else min(threads, tasks)
-        self._blas_threads = threads if within else 1
-        workspace_bytes = groups * program.group_bytes
-        self._workspace_shape = (self._workers * workspace_bytes + CACHE_LINE,)
-        self._header = driver.Job(
-            self._workers, items, chunk, tasks, program.step_count, program.steps, workspace_bytes
-        )
-        self._work = routine(driver.work)
-
-    def __call__(self, arrays: Sequence[Array]) -> None:
-        """Each array's first axis counts the items, or has a single one for all."""
-        workspace, program = allocate(self._workspace_shape, UINT8), self._program
-        places = [
-            0,
-            0,
-            -(-address(workspace) // CACHE_LINE) * CACHE_LINE,
-            program.group_bytes // program.lanes,
-        ]
-        for array in arrays:
-            places += (
-                address(array),
-                array.nbytes // self._items if len(array) == self._items else 0,
-            )
-        job = np.zeros(len(self._header) + 2 * driver.MOST_PLACES + self._workers, INT64)
-        job[: len(self._header) + len(places)] = *self._header, *places
-        with _blas_threads(self._blas_threads) if program.uses_blas else nullcontext():
-            run_together(self._work, 0, job, self._workers, self._threads)
 
 
 @lru_cache(maxsize=512)
-def _pieces(op: MatrixOp, call: MatrixCall, threads: int) -> list[tuple[Extent, _Launch]]:
+def _pieces(op: MatrixOp, call: MatrixCall, threads: int) -> list[tuple[Extent, Launch]]:
     cores = tuple(operand.core for operand in call.inputs)
     longest = max(max(core, default=0) for core in cores)
     sizes = [math.prod(operand.core) for operand in call.inputs + call.outputs]
@@ -107,7 +30,7 @@ def _pieces(op: MatrixOp, call: MatrixCall, threads: int) -> list[tuple[Extent, 
     filled = 2 * math.prod(call.batch) >= longest or longest <= _ALWAYS_IN_LANES_UP_TO
     program = layout(op, call.dtype, cores, call.options, filled and longest <= op.lanes_up_to)
     launch = cache(
-        lambda items: _Launch(program, items, sum(sizes) * call.dtype.itemsize, longest, threads)
+        lambda items: Launch(program, items, sum(sizes) * call.dtype.itemsize, longest, threads)
     )
     most = max(threads * program.lanes, _PIECE_ELEMENTS // max(*sizes, 1))
     return [(extent, launch(extent.stop - extent.start)) for extent in extents(call.batch, most)]
@@ -147,7 +70,10 @@ def run_matrices(
         else allocate((items, *output.core), dtype)
         for output, is_sum in zip(call.outputs, sums, strict=True)
     ]
-    faults, alarm = allocate((items if op.fault else 0,), dtype), np.zeros((1, 16), dtype)
+    faults, alarm = (
+        allocate((items if op.fault else 0,), dtype),
+        np.zeros((1, CACHE_LINE // dtype.itemsize), dtype),
+    )
     for extent, launch in _pieces(op, call, threads) if items else ():
         part = slice(extent.start, extent.stop)
         given = [
