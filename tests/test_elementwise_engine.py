@@ -192,3 +192,10 @@ def test_bools_are_summed_by_or(gw):
 def test_refusals(gw, op, arguments, options, error, message):
     with pytest.raises(error, match=f"^{op}: .*{message}"):
         getattr(gw, op)(*arguments, **options)
+
+
+def test_operands_all_in_fortran_order(local):
+    tensors = np.random.default_rng(2).normal(size=(4, 30, 7, 50))
+    expected = local.divide_double_backward(*tensors, want=["ddout", "dy"])
+    result = local.divide_double_backward(*map(np.asfortranarray, tensors), want=["ddout", "dy"])
+    np.testing.assert_equal(result, expected)

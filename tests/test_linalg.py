@@ -186,3 +186,22 @@ def test_empty_batches_and_matrices(gw):
         gw.makediag(np.ones((2, 0))),
     ):
         assert result.shape == (2, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "shared"), [("gemm", "a"), ("gemm", "b"), ("trsm", "a"), ("trmm", "a")]
+)
+def test_a_batch_that_shares_one_large_matrix(local, name, shared):
+    rng = np.random.default_rng(7)
+    for options in flag_combinations(name):
+        inputs = forward_inputs(name, rng, (2, 3), 40, options, extra=2)
+        inputs[shared] = inputs[shared][0, :1]
+        out = getattr(local, name)(**inputs, **options)
+        assert_close(out, Reference().call(name, inputs, options), "float64")
+        given = backward_inputs(name, rng, inputs, out)
+        expanded = {k: np.broadcast_to(t, (2, 3, *t.shape[-2:])) for k, t in given.items()}
+        each_item = getattr(local, f"{name}_backward")(**expanded, **options)
+        expected = tuple(
+            summed_to(t.shape, g) for t, g in zip(inputs.values(), each_item, strict=True)
+        )
+        assert_close(getattr(local, f"{name}_backward")(**given, **options), expected, "float64")

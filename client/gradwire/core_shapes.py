@@ -12,13 +12,20 @@ Sizes = dict[str, int]
 _LONGEST_SIDE = 2**31 - 1  # LAPACK counts in 32 bits.
 
 
-class Batches(NamedTuple):
-    """The broadcast batch, and each tensor's own batch and core, with `row_axis` moved to -2."""
+class Part(NamedTuple):
+    """One tensor's shape, with the row axis moved to -2, and the letters of its core."""
 
     batch: Shape
-    inputs: dict[str, tuple[Shape, Shape]]
-    outputs: list[tuple[Shape, Shape]]
+    core: Shape
+    letters: list[str]
+
+
+class Batches(NamedTuple):
+    batch: Shape
+    inputs: dict[str, Part]
+    outputs: list[Part]
     row_axis: int
+    independent: str
 
 
 def _row_axis(shapes: Shapes, options: Options) -> int:
@@ -54,11 +61,12 @@ def cores(
     signature: str,
     flips: Mapping[str, str] | None = None,
     derive: Callable[[Sizes, Options], None] | None = None,
+    independent: str = "",
 ) -> ShapeRule:
     """An output is "m n", with the whole batch, or "like a", with a's batch and core.
 
     `flips` maps a flag to the inputs, or the "result", whose two axes it swaps. `derive` adds
-    sizes, or checks them.
+    sizes, or checks them. The op treats the axes named `independent` as it does a batch.
     """
     given, returned = (side.split(",") for side in signature.split("->"))
     declared = {
@@ -80,16 +88,23 @@ def cores(
         if max(sizes.values()) > _LONGEST_SIDE:
             raise ShapeError(f"a side may be {_LONGEST_SIDE} at most: {listed(shapes)}")
         ranks = {name: len(moved[name]) - len(letters) for name, letters in dimensions.items()}
-        inputs = {name: (moved[name][:rank], moved[name][rank:]) for name, rank in ranks.items()}
-        batch = broadcast_shape({f"the batch of {name}": own for name, (own, _) in inputs.items()})
-        order = -1 if "result" in flipped else 1
-        outputs = [
-            inputs[words[1]]
-            if words[:1] == ["like"]
-            else (batch, tuple(sizes[w] for w in words[::order]))
-            for words in map(str.split, returned)
-        ]
-        return Batches(batch, inputs, outputs, axis)
+        inputs = {
+            name: Part(moved[name][:rank], moved[name][rank:], dimensions[name])
+            for name, rank in ranks.items()
+        }
+        batch = broadcast_shape(
+            {f"the batch of {name}": part.batch for name, part in inputs.items()}
+        )
+
+        def output(words: list[str]) -> Part:
+            if words[:1] == ["like"]:
+                return inputs[words[1]]
+            letters = words[::-1] if "result" in flipped else words
+            return Part(batch, tuple(sizes[letter] for letter in letters), letters)
+
+        return Batches(
+            batch, inputs, [output(each.split()) for each in returned], axis, independent
+        )
 
     rule.__doc__ = f"Leading axes are a batch, and broadcast. The last axes are `{signature}`."
     return rule

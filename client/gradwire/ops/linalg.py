@@ -97,14 +97,18 @@ _ROTATION = [[0.8, -0.6], [0.6, 0.8]]
 
 class LinalgOps:
     @op(
-        shapes=cores("a: m k, b: k n, c: m n -> m n", _GEMM_FLIPS),
+        shapes=cores("a: m k, b: k n, c: m n -> m n", _GEMM_FLIPS, independent="mn"),
         example={"a": _SQUARE, "b": _SQUARE, "c": _SQUARE},
     )
     def gemm(self, a: Matrix, b: Matrix, c: Matrix, **options: Unpack[Gemm]) -> Array:
         """alpha op(a) op(b) + beta c."""
 
     @op(
-        shapes=cores("dout: m n, a: m k, b: k n, c: m n -> like a, like b, like c", _GEMM_FLIPS),
+        shapes=cores(
+            "dout: m n, a: m k, b: k n, c: m n -> like a, like b, like c",
+            _GEMM_FLIPS,
+            independent="mn",
+        ),
         example={"dout": _SQUARE, "a": _SQUARE, "b": _SQUARE, "c": _SQUARE},
     )
     def gemm_backward(
@@ -112,12 +116,15 @@ class LinalgOps:
     ) -> GemmBackward:
         """The vector-Jacobian product of `gemm`."""
 
-    @op(shapes=cores("a: m k, b: k n -> m n", _GEMM_FLIPS), example={"a": _SQUARE, "b": _SQUARE})
+    @op(
+        shapes=cores("a: m k, b: k n -> m n", _GEMM_FLIPS, independent="mn"),
+        example={"a": _SQUARE, "b": _SQUARE},
+    )
     def gemm2(self, a: Matrix, b: Matrix, **options: Unpack[Gemm2]) -> Array:
         """alpha op(a) op(b)."""
 
     @op(
-        shapes=cores("dout: m n, a: m k, b: k n -> like a, like b", _GEMM_FLIPS),
+        shapes=cores("dout: m n, a: m k, b: k n -> like a, like b", _GEMM_FLIPS, independent="mn"),
         example={"dout": _SQUARE, "a": _SQUARE, "b": _SQUARE},
     )
     def gemm2_backward(
@@ -137,14 +144,16 @@ class LinalgOps:
         """The vector-Jacobian product of `syrk`."""
 
     @op(
-        shapes=cores("a: n n, b: n k -> n k", {"rightside": "b result"}),
+        shapes=cores("a: n n, b: n k -> n k", {"rightside": "b result"}, independent="k"),
         example={"a": _SQUARE, "b": _SQUARE},
     )
     def trmm(self, a: Matrix, b: Matrix, **options: Unpack[Sided]) -> Array:
         """alpha op(a) b, or alpha b op(a), for a triangular a."""
 
     @op(
-        shapes=cores("dout: n k, a: n n, b: n k -> like a, like b", {"rightside": "dout b"}),
+        shapes=cores(
+            "dout: n k, a: n n, b: n k -> like a, like b", {"rightside": "dout b"}, independent="k"
+        ),
         example={"dout": _SQUARE, "a": _SQUARE, "b": _SQUARE},
     )
     def trmm_backward(
@@ -153,7 +162,7 @@ class LinalgOps:
         """The vector-Jacobian product of `trmm`. da is triangular."""
 
     @op(
-        shapes=cores("a: n n, b: n k -> n k", {"rightside": "b result"}),
+        shapes=cores("a: n n, b: n k -> n k", {"rightside": "b result"}, independent="k"),
         example={"a": _SQUARE, "b": _SQUARE},
     )
     def trsm(self, a: Matrix, b: Matrix, **options: Unpack[Sided]) -> Array:
@@ -161,7 +170,9 @@ class LinalgOps:
 
     @op(
         shapes=cores(
-            "dout: n k, a: n n, b: n k, out: n k -> like a, like b", {"rightside": "dout b out"}
+            "dout: n k, a: n n, b: n k, out: n k -> like a, like b",
+            {"rightside": "dout b out"},
+            independent="k",
         ),
         example={"dout": _SQUARE, "a": _SQUARE, "b": _SQUARE, "out": _SQUARE},
     )

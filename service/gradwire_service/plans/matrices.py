@@ -7,11 +7,13 @@ import numpy as np
 
 import gradwire_kernels as kernels
 from gradwire import DomainError
-from gradwire.core_shapes import Batches
+from gradwire.core_shapes import Batches, Part
 from gradwire.declaration import Op
 from gradwire.dtypes import Dtype, promote_to_float
-from gradwire.shapes import Options, Shape, Shapes
+from gradwire.shapes import Options, Shapes
 from gradwire.tensors import Array, element
+
+from .stacking import stacking
 
 _MOST_LISTED = 50
 
@@ -26,36 +28,44 @@ class MatrixPlan:
         options: Options,
     ) -> None:
         batches: Batches = op.shapes(shapes, options)
-        self._kernel, self._names, self._axis = kernel, list(op.inputs), batches.row_axis
+        self._kernel = kernel
         self._subject = next((name for name in ("a", "factor", "l", "w") if name in op.inputs), "")
 
-        def operand(batch: Shape, core: Shape) -> kernels.Operand:
-            return kernels.Operand((1,) * (len(batches.batch) - len(batch)) + batch, core)
+        self._batches, self._stacking = batches, stacking(batches)
+
+        def operand(part: Part) -> kernels.Operand:
+            if self._stacking:
+                return kernels.Operand((), self._stacking.core(part))
+            return kernels.Operand(
+                (1,) * (len(batches.batch) - len(part.batch)) + part.batch, part.core
+            )
 
         self._call = kernels.MatrixCall(
-            batches.batch,
+            () if self._stacking else batches.batch,
             promote_to_float(dtypes.values()),
-            tuple(operand(*batches.inputs[name]) for name in self._names),
-            tuple(operand(*output) for output in batches.outputs),
+            tuple(map(operand, batches.inputs.values())),
+            tuple(map(operand, batches.outputs)),
             tuple(item for item in options.items() if item[0] not in ("axis", "errors")),
         )
-        self.outputs = [(batch + core, self._call.dtype) for batch, core in batches.outputs]
+        self.outputs = [(part.batch + part.core, self._call.dtype) for part in batches.outputs]
 
     def run(
         self, engine: kernels.CpuEngine, tensors: Mapping[str, Array], options: Options
     ) -> list[Array]:
-        inputs = [tensors[name] for name in self._names]
-        if self._axis != -2:
-            inputs = [np.moveaxis(tensor, self._axis, -2) for tensor in inputs]
+        batches, axis = self._batches, self._batches.row_axis
+        inputs = [tensors[name] for name in batches.inputs]
+        if axis != -2:
+            inputs = [np.moveaxis(tensor, axis, -2) for tensor in inputs]
+        if self._stacking:
+            inputs = list(map(self._stacking.stack, inputs, batches.inputs.values()))
         results, faults = engine.run_matrices(self._kernel, self._call, inputs)
         if faults is not None and options["errors"] == "raise":
-            raise DomainError(f"{self._subject} {self._kernel.fault}{_where(faults)}")
-        results = [
-            result.reshape(shape) for result, (shape, _) in zip(results, self.outputs, strict=True)
-        ]
-        return (
-            results if self._axis == -2 else [np.moveaxis(each, -2, self._axis) for each in results]
-        )
+            where = _where(np.broadcast_to(faults, batches.batch))
+            raise DomainError(f"{self._subject} {self._kernel.fault}{where}")
+        if self._stacking:
+            results = list(map(self._stacking.unstack, results, batches.outputs))
+        results = [x.reshape(shape) for x, (shape, _) in zip(results, self.outputs, strict=True)]
+        return results if axis == -2 else [np.moveaxis(each, -2, axis) for each in results]
 
 
 def _where(faults: Array) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...elementwise.ops import BinaryCall, BinaryOp
+from ...elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ...op import Array, Shape
 from ...simd.emit import INT64, UINT8
 from ..allocation import address, allocate
@@ -21,12 +21,30 @@ def _planned(op: BinaryOp, call: BinaryCall, *strides: Shape | None) -> tuple[Pl
     return Planned(op, call, strides), routine(driver.work), routine(driver.finish)
 
 
+def _is_transposed(call: BinaryCall, inputs: Sequence[Array | None]) -> bool:
+    """Whether to work in Fortran's order. Not if anything is summed, as its bits would change."""
+    return len(call.shape) > 1 and all(
+        x is None or (x.flags.f_contiguous and not x.flags.c_contiguous and x.shape == call.shape)
+        for x in inputs
+    )
+
+
+def _transposed(tensors: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+    return tuple(tensor and Tensor(tensor.shape[::-1], tensor.dtype) for tensor in tensors)
+
+
 def run_binary(
     op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None], threads: int
 ) -> list[Array | None]:
     """Each input must have the shape and dtype that the call gives it, in any layout."""
     if 0 in call.shape:
         return [tensor and np.zeros(*tensor) for tensor in call.outputs]
+    if _is_transposed(call, inputs):
+        call = BinaryCall(
+            call.shape[::-1], call.dtype, _transposed(call.inputs), _transposed(call.outputs)
+        )
+        results = run_binary(op, call, [None if x is None else x.T for x in inputs], threads)
+        return [None if result is None else result.T for result in results]
     inputs = [x if x is None or x.flags.aligned else x.copy() for x in inputs]
     planned, work, finish = _planned(op, call, *[None if x is None else x.strides for x in inputs])
     outputs = [
