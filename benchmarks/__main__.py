@@ -24,7 +24,8 @@ def _median_seconds(call: Callable[[], Any], budget: float = 0.2) -> float:
     # Long enough for the threads of the library before to stop spinning.
     time.sleep(0.05)
     times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
+    deadline = time.perf_counter() + budget
+    while len(times) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
