@@ -16,8 +16,6 @@ from .jit import Kernel, compile_kernel
 from .map_kernel import OUT_OF_BOUNDS, SUCCEEDED, emit_map, takes_random
 from .row_kernel import emit_rows
 
-_takes_random = cache(takes_random)
-
 
 @cache
 def _map_kernel(
@@ -60,7 +58,7 @@ class CpuBlock:
         arrays = [_flat(array, shape) for array in inputs]
         # Only samplers are commonly called on scalars alone, so only they get a kernel for it.
         all_scalars = False
-        if _takes_random(formula):
+        if takes_random(formula):
             all_scalars = all(array.size == 1 for array in arrays)
             arrays.append(self._stream_state(per_item))
         count = len(arrays)

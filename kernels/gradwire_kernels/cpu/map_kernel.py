@@ -6,7 +6,7 @@ per regime, and rejected attempts are queued too; a queue is then gathered into 
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ..formula import Attempt, Checked, Piecewise, as_tuple
@@ -36,6 +36,7 @@ _PLAIN_TILE = 2048  # Short, so that its random numbers stay in the first-level 
 _MOST_ATTEMPTS = 64
 
 
+@cache
 def takes_random(formula: Callable[..., Any]) -> bool:
     return "random" in inspect.signature(formula).parameters
 

@@ -55,3 +55,5 @@ class Rule:
     compares: bool = False
     # Its derivatives are constants, so a backward pass need not read the operands.
     linear: bool = False
+    # To run side by side. A long chain of dependent steps needs more to hide its latency.
+    registers: int = 2

@@ -76,6 +76,7 @@ RULES = {
         },
         pow_point,
         wide_from=0,
+        registers=4,
     ),
     "maximum": _extremum(operator.gt),
     "minimum": _extremum(operator.lt),

@@ -7,7 +7,7 @@ from ..simd.floats import is_nan
 from ..simd.vector import Vector, at_least, where
 from . import eigen, entries
 from .program import Program, View
-from .triangular import mirrored, plus_transpose
+from .triangular import plus_transpose
 
 _EQUAL_WITHIN = 16  # Units of rounding of the largest eigenvalue.
 
@@ -32,7 +32,7 @@ def gelqf_backward(p: Program, dq: View, dl: View, q: View, factor: View) -> Vie
     mixing = p.entrywise(
         entries.plus_scaled, p.product(factor.T, dl), p.product(dq, q.T), p.number(-1)
     )
-    total = p.entrywise(entries.plus_scaled, dq, p.product(mirrored(p, mixing), q), p.number(1))
+    total = p.entrywise(entries.plus_scaled, dq, p.product(p.mirrored(mixing), q), p.number(1))
     return p.solve(factor.T, total, lower=False)
 
 

@@ -23,6 +23,7 @@ def _move_triangle(packs: bool, square: Matrix, packed: Matrix) -> None:
 
 
 def _move_column(target: Matrix, source: Matrix) -> None:
+    # Not `entrywise`, whose inner loop over one column takes up to half as long again.
     with for_range(0, source.rows) as i:
         target[i, 0] = source[i, 0]
 

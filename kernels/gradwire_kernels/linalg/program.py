@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..simd.emit import Dtype
 from . import eigen, elimination, entries, products, reflections
 
@@ -75,6 +77,11 @@ class View:
         return View(self.buffer, rows, columns, row_step, column_step, self.offset)
 
 
+def dense(rows: int, columns: int, slot: int | None = None) -> View:
+    """A row-major matrix that fills a buffer of its own."""
+    return View(Buffer(rows * columns, slot), rows, columns, columns)
+
+
 class Step(NamedTuple):
     """`routine(*constants, *matrices)`, on the groups in which some lane's guard is not zero."""
 
@@ -118,9 +125,10 @@ class Program:
         self._guard = outer
 
     def new(self, rows: int, columns: int) -> View:
-        return View(Buffer(rows * columns), rows, columns, columns)
+        return dense(rows, columns)
 
-    def number(self, value: float) -> View:
+    def number(self, value: float | np.generic) -> View:
+        """A constant: in the program's dtype, unless it is a NumPy scalar with its own."""
         return View(Buffer(1, constant=value), 1, 1, 1)
 
     def flag(self) -> View:
@@ -164,6 +172,10 @@ class Program:
     def copy(self, matrix: View) -> View:
         """A fresh row-major matrix."""
         return self.entrywise(entries.same, matrix)
+
+    def mirrored(self, matrix: View) -> View:
+        """The symmetric matrix with this one's lower triangle."""
+        return self.entrywise(entries.mirrored, matrix, matrix.T)
 
     def zeros(self, size: int) -> View:
         flat = self.copy(self.number(0).stretched(1, size * size))

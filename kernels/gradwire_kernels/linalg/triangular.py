@@ -31,10 +31,6 @@ def plus_transpose(p: Program, matrix: View, scale: float) -> View:
     return p.entrywise(entries.scaled_sum, matrix, matrix.T, p.number(scale))
 
 
-def mirrored(p: Program, matrix: View) -> View:
-    return p.entrywise(entries.mirrored, matrix, matrix.T)
-
-
 def _flipped_product(p: Program, flip: bool, left: View, right: View, scale: float = 1) -> View:
     return p.product(right.T, left.T, scale) if flip else p.product(left, right, scale)
 
@@ -169,7 +165,7 @@ def potrf(p: Program, a: View, *, lower: bool) -> View:
 def potrf_backward(p: Program, dout: View, factor: View, *, lower: bool) -> View:
     p.require(entries.nonzero, factor.diagonal)
     dout, factor = (_flipped(not lower, _triangle(p, each, lower)) for each in (dout, factor))
-    half_solved = p.solve(factor.T, mirrored(p, p.product(factor.T, dout)), lower=False)
+    half_solved = p.solve(factor.T, p.mirrored(p.product(factor.T, dout)), lower=False)
     return plus_transpose(p, p.solve(factor.T, half_solved.T, lower=False), 1 / 4)
 
 

@@ -20,6 +20,16 @@ def from_lanes(scalars: Sequence[Vector]) -> Vector:
     return vector
 
 
+def _shuffled(first: Vector, second: Vector, order: Sequence[int]) -> Vector:
+    """The lanes of the two vectors, counted one after the other, in this order."""
+    mask = llvm_type(INT32, len(order))(list(order))
+    return first.like(builder().shuffle_vector(first.value, second.value, mask))
+
+
+def _alternating(lanes: int) -> list[int]:
+    return [lane + half for lane in range(lanes) for half in (0, lanes)]
+
+
 def interleave(vectors: Sequence[Vector]) -> Vector:
     """Lane 0 of each vector, then lane 1 of each, and so on. Their number is a power of two."""
     if len(vectors) == 1:
@@ -27,25 +37,20 @@ def interleave(vectors: Sequence[Vector]) -> Vector:
     even, odd = interleave(vectors[::2]), interleave(vectors[1::2])
     if even.lanes == 1:
         return from_lanes([even, odd])
-    order = [lane + half for lane in range(even.lanes) for half in (0, even.lanes)]
-    mask = llvm_type(INT32, len(order))(order)
-    return even.like(builder().shuffle_vector(even.value, odd.value, mask))
+    return _shuffled(even, odd, _alternating(even.lanes))
 
 
 def zipped(first: Vector, second: Vector) -> list[Vector]:
     """`interleave` of the two, as two vectors of their own width."""
-    lanes = first.lanes
-    order = [lane + half for lane in range(lanes) for half in (0, lanes)]
-    masks = (llvm_type(INT32, lanes)(part) for part in (order[:lanes], order[lanes:]))
-    return [first.like(builder().shuffle_vector(first.value, second.value, mask)) for mask in masks]
+    order = _alternating(first.lanes)
+    return [_shuffled(first, second, half) for half in (order[: first.lanes], order[first.lanes :])]
 
 
 def deinterleave(pairs: Vector) -> tuple[Vector, Vector]:
     """The even lanes and the odd lanes."""
     if pairs.lanes == 2:
         return pairs.lane(0), pairs.lane(1)
-    masks = (llvm_type(INT32, pairs.lanes // 2)(list(range(n, pairs.lanes, 2))) for n in (0, 1))
-    even, odd = (pairs.like(builder().shuffle_vector(pairs.value, pairs.value, m)) for m in masks)
+    even, odd = (_shuffled(pairs, pairs, range(start, pairs.lanes, 2)) for start in (0, 1))
     return even, odd
 
 

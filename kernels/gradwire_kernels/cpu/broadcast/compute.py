@@ -4,6 +4,7 @@ from functools import partial
 
 from ...elementwise.numbers import Number, partwise
 from ...elementwise.ops import BinaryOp, Evaluation
+from ...elementwise.rules import RULES
 from ...simd.control import for_vectors, when
 from ...simd.emit import BOOL, INT64, UINT8, Dtype
 from ...simd.lanes import any_lane
@@ -68,7 +69,7 @@ def compute(
     if wide and dtype.kind == "c":
         for_vectors(count, lanes, carefully)
         return
-    for_vectors(count, lanes * (4 if op.name == "pow" else 2), plainly)
+    for_vectors(count, lanes * RULES[op.name].registers, plainly)
     if wide:
         with when(needs_care.get()):
             for_vectors(count, lanes, mend)

@@ -1,6 +1,6 @@
 """The program for small matrices, which moves each group of them into lanes and back."""
 
-from ...linalg.program import Buffer, Program, View
+from ...linalg.program import Buffer, Program, View, dense
 from ...simd.emit import Dtype
 from ..jit import register_bytes
 from .transpose import into_lanes, out_of_lanes
@@ -26,7 +26,4 @@ class LaneProgram(Program):
 
     def write(self, matrix: View, slot: int) -> None:
         group = matrix if matrix.has_contiguous_rows else self.copy(matrix)
-        array = View(
-            Buffer(matrix.rows * matrix.columns, slot), matrix.rows, matrix.columns, matrix.columns
-        )
-        self.step(out_of_lanes, (), group, array)
+        self.step(out_of_lanes, (), group, dense(matrix.rows, matrix.columns, slot))

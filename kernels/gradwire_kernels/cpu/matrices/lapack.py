@@ -10,7 +10,7 @@ from numba.extending import get_cython_function_address
 
 from ...linalg import entries
 from ...linalg.matrix import Matrix
-from ...linalg.program import Buffer, Lu, Program, View
+from ...linalg.program import Lu, Program, View
 from ...simd.control import for_range, when
 from ...simd.emit import FLOAT32, INT32, INT64, Dtype, builder, llvm_type
 from ...simd.memory import Pointer, Variable
@@ -78,18 +78,15 @@ class LapackProgram(Program):
             module, ("s" if self.dtype == FLOAT32 else "d") + name
         )
         self.step(
-            _call_fortran, (), self._constant(np.int64(function)), *map(self._argument, arguments)
+            _call_fortran, (), self.number(np.int64(function)), *map(self._argument, arguments)
         )
-
-    def _constant(self, value: np.generic) -> View:
-        return View(Buffer(1, constant=value), 1, 1, 1)
 
     def _argument(self, value: View | str | int | float) -> View:
         if isinstance(value, View):
             return value
         if isinstance(value, float):
             return self.number(value)
-        return self._constant(np.uint8(ord(value)) if isinstance(value, str) else np.int32(value))
+        return self.number(np.uint8(ord(value)) if isinstance(value, str) else np.int32(value))
 
     def copy(self, matrix: View) -> View:
         if matrix.has_contiguous_rows or not matrix.T.has_contiguous_rows:
@@ -144,7 +141,7 @@ class LapackProgram(Program):
         self._fortran(
             "syrk", "U", "TN"[flipped], a.rows, a.columns, *operand, 0.0, out, _leading(out)
         )
-        return self.entrywise(entries.mirrored, out, out.T)
+        return self.mirrored(out)
 
     def solve(self, triangle: View, right: View, lower: bool, unit: bool = False) -> View:
         (a, a_flipped), (b, b_flipped) = _stored(triangle), _stored(right)
@@ -170,8 +167,7 @@ class LapackProgram(Program):
         return self._on_triangle("potrf", a)
 
     def inverse_from_cholesky(self, factor: View) -> View:
-        triangle = self._on_triangle("potri", factor)
-        return self.entrywise(entries.mirrored, triangle, triangle.T)
+        return self.mirrored(self._on_triangle("potri", factor))
 
     def lu(self, a: View, complete: bool = False) -> Lu:
         if complete:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...linalg import entries
 from ...linalg.ops import MatrixOp
-from ...linalg.program import Buffer, Step, View
+from ...linalg.program import Buffer, Step, View, dense
 from ...op import Array, Shape
 from ...simd.emit import INT64, Dtype
 from ...simd.memory import CACHE_LINE
@@ -33,7 +33,7 @@ def _record(
     inputs = []
     for slot, core in enumerate(cores):
         rows, columns, *_ = *core, 1, 1
-        inputs.append(program.read(View(Buffer(rows * columns, slot), rows, columns, columns)))
+        inputs.append(program.read(dense(rows, columns, slot)))
     results = op.build(program, *inputs, **options)
     outputs = results if isinstance(results, tuple) else (results,)
     if op.fault:
@@ -41,7 +41,7 @@ def _record(
             for output in outputs:
                 stored = output if output.has_contiguous_rows else output.T
                 program.entrywise(entries.nan_if, stored, program.fault, into=stored)
-            alarm = View(Buffer(1, slot=len(cores) + len(outputs) + 1), 1, 1, 1)
+            alarm = dense(1, 1, slot=len(cores) + len(outputs) + 1)
             program.entrywise(entries.same, program.number(1), into=alarm)
         outputs = (*outputs, program.fault)
     for slot, output in enumerate(outputs, start=len(cores)):
