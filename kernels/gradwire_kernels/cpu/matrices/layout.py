@@ -34,6 +34,7 @@ def _record(
     for slot, core in enumerate(cores):
         rows, columns, *_ = *core, 1, 1
         inputs.append(program.read(dense(rows, columns, slot)))
+    reads = len(program.steps)
     results = op.build(program, *inputs, **options)
     outputs = results if isinstance(results, tuple) else (results,)
     if op.fault:
@@ -46,6 +47,9 @@ def _record(
         outputs = (*outputs, program.fault)
     for slot, output in enumerate(outputs, start=len(cores)):
         program.write(output, slot)
+    # Some inputs only give a shape, as c does in gemm_backward.
+    used = {view.buffer for step in program.steps[reads:] for view in step.views}
+    program.steps[:reads] = [step for step in program.steps[:reads] if step.views[0].buffer in used]
 
 
 def _views(step: Step) -> list[View]:
