@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint benchmark reference
+.PHONY: serve test test-cuda sanitize lint benchmark reference
 
 serve: $(VENV)/.server
 	$(BIN)/gradwire serve $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
+
+test-cuda: $(VENV)/.dev $(VENV)/.cuda
+	$(BIN)/pytest --device=cuda $(ARGS)
+
+# Without the pool, each array is an allocation of its own, whose bounds can be checked.
+sanitize: $(VENV)/.dev $(VENV)/.cuda
+	for tool in memcheck synccheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
+		$(BIN)/pytest --device=cuda --no-memory-pool tests/test_every_op.py -k "local" || exit; done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,6 +34,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp per extra.
-$(VENV)/.server $(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.server $(VENV)/.dev $(VENV)/.cuda $(VENV)/.peers: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@

@@ -5,8 +5,6 @@ import os
 import re
 import statistics
 import sys
-import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
@@ -17,26 +15,16 @@ from gradwire import Client
 from gradwire_service import LocalClient
 from tests.serving import serving
 
+from .timing import median_seconds
+
 _FAMILIES = ("gradients", "samplers", "elementwise", "linalg")
-
-
-def _median_seconds(call: Callable[[], Any], budget: float = 0.2) -> float:
-    # Long enough for the threads of the library before to stop spinning.
-    time.sleep(0.05)
-    times: list[float] = []
-    deadline = time.perf_counter() + budget
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
 
 
 @cache
 def _copy_seconds(moved: int) -> float:
     """For one thread to copy so that it reads and writes this many bytes in all."""
     source, target = np.ones((2, moved // 2), np.uint8)
-    return _median_seconds(partial(np.copyto, target, source))
+    return median_seconds(partial(np.copyto, target, source))
 
 
 def _arguments() -> argparse.Namespace:
@@ -51,6 +39,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--dtypes", nargs="+", default=["float32", "float64"])
     parser.add_argument("--threads", type=int, help="CPUs for every library (Linux); default: all")
     parser.add_argument("--http", action="store_true", help="use Client, not LocalClient")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
 
@@ -60,16 +49,15 @@ def _compare(gw: Any, case: Any, dtype: str, budget: float) -> tuple[float, bool
     ours = partial(getattr(gw, case.op), **case.tensors, **case.options)
     result, peers = ours(), case.peers()
     disagreement = max(case.disagreement(result, peer()) for peer in peers.values())
-    seconds = _median_seconds(ours, budget)
-    peer_seconds = {name: _median_seconds(peer, budget) for name, peer in peers.items()}
+    seconds = median_seconds(ours, budget)
+    peer_seconds = {name: median_seconds(peer, budget) for name, peer in peers.items()}
     ratio, agrees = min(peer_seconds.values()) / seconds, disagreement <= case.agrees_within
     notes = ", ".join(f"{name} {1e3 * value:.3g}" for name, value in peer_seconds.items())
-    label = f"{case.op} {case.variant}"
     verdict = "" if agrees else f"  DISAGREES by {disagreement:.2g}"
     if case.bound_by_memory:
         moved = sum(array.nbytes for array in (*case.tensors.values(), *result))
         notes += f"; {_copy_seconds(moved) / seconds:.0%} of copy bandwidth"
-    print(f"{label:42} {dtype:8} {1e3 * seconds:9.3g} {ratio:6.1f}x  {notes}{verdict}", flush=True)
+    case.report(dtype, seconds, ratio, notes + verdict)
     return ratio, agrees
 
 
@@ -80,6 +68,10 @@ def main() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
     from . import elementwise, gradients, linalg, samplers
 
+    compare: Any = _compare
+    if arguments.device == "cuda":
+        from .gpu import compare
+
     families = {
         "gradients": gradients.cases,
         "samplers": samplers.cases,
@@ -89,13 +81,18 @@ def main() -> None:
     print(f"{'op':42} {'dtype':8} {'ours, ms':>9} {'ratio':>7}  peers, ms")
     all_agree = True
     with ExitStack() as stack:
-        gw = Client(stack.enter_context(serving())) if arguments.http else LocalClient()
+        gw = (
+            Client(stack.enter_context(serving()))
+            if arguments.http
+            else LocalClient(arguments.device)
+        )
         for family in map(families.get, arguments.family or families):
             rows = [
-                _compare(gw, case, dtype, arguments.seconds)
+                row
                 for dtype in arguments.dtypes
                 for case in family(np.random.default_rng(arguments.seed), arguments.size, dtype)
                 if re.search(arguments.ops, f"{case.op} {case.variant}")
+                and (row := compare(gw, case, dtype, arguments.seconds))
             ]
             if rows:
                 ratios, agreements = zip(*rows, strict=True)

@@ -25,6 +25,10 @@ class Case:
     options: dict[str, Any] = field(default_factory=dict)
     bound_by_memory: bool = False
 
+    def report(self, dtype: str, seconds: float, ratio: float, notes: str) -> None:
+        label = f"{self.op} {self.variant}"
+        print(f"{label:42} {dtype:8} {1e3 * seconds:9.3g} {ratio:6.1f}x  {notes}", flush=True)
+
 
 # Peers get their own array types before the clock starts, as their users would hold them.
 def with_torch(function: Callable[..., Any], *arrays: Any) -> Call:

@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import httpx
 import pytest
@@ -6,6 +7,24 @@ import pytest
 from gradwire import AsyncClient, Client
 from gradwire_service import LocalClient
 from tests.serving import serving
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="to run the ops on")
+    parser.addoption("--no-memory-pool", action="store_true", help="for compute-sanitizer")
+
+
+def pytest_configure(config):
+    os.environ["GRADWIRE_DEVICE"] = config.getoption("--device")
+    if config.getoption("--no-memory-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu_only") and item.config.getoption("--device") != "cpu":
+        pytest.skip("about the CPU engine itself")
 
 
 @pytest.fixture(scope="session")

@@ -1,15 +1,18 @@
 """Runs a formula that no op exposes."""
 
+import os
+
 import numpy as np
 
-from gradwire_kernels import Call, CpuEngine, Op, Output
+from gradwire_kernels import Call, Op, Output, open_engine
 from gradwire_kernels.op import each_output
 
 
 def evaluate(formula, *inputs, dtype=None):
     output = Output(np.dtype(dtype or inputs[0].dtype))
     call = Call("test", inputs[0].shape, (), tuple(each.dtype for each in inputs), (output,))
-    return CpuEngine(1).run(Op(each_output(formula)), call, inputs, {})[0]
+    engine = open_engine(os.environ["GRADWIRE_DEVICE"], threads=1)
+    return engine.execute(lambda: engine.run(Op(each_output(formula)), call, inputs, {}), {})[0]
 
 
 def units_in_the_last_place(result, exact):

@@ -15,6 +15,7 @@ GRADWIRE = str(Path(sys.executable).with_name("gradwire"))
 
 def environment(**extra):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("GRADWIRE_")}
+    inherited["GRADWIRE_DEVICE"] = os.environ.get("GRADWIRE_DEVICE", "cpu")
     return inherited | {name: str(value) for name, value in extra.items()}
 
 

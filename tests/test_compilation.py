@@ -13,6 +13,8 @@ import gradwire_kernels
 from tests.records import RECORDS, stacked
 from tests.serving import environment
 
+pytestmark = pytest.mark.cpu_only
+
 ROOT = Path(__file__).parents[1]
 
 

@@ -82,6 +82,7 @@ def test_an_infinite_term_gives_an_infinite_sum(local):
 @pytest.mark.parametrize(
     ("x", "y"), [((3000, 3000), (3000,)), ((3000, 1), (3000,)), ((2, 4_500_000), (4_500_000,))]
 )
+@pytest.mark.cpu_only
 def test_memory_beyond_inputs_and_outputs_is_small(local, x, y):
     x, y = np.ones(x, np.float32), np.ones(y, np.float16)
     dout = np.ones(np.broadcast_shapes(x.shape, y.shape), np.float32, order="F")

@@ -1,5 +1,7 @@
 """The service as any HTTP client sees it."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -21,7 +23,7 @@ def assert_problem(reply, status, code, detail):
 
 def test_descriptions_cover_every_op(http):
     listing = http.get("/v1/ops").json()
-    assert listing["device"] == "cpu"
+    assert listing["device"] == os.environ["GRADWIRE_DEVICE"]
     entries = {entry["name"]: entry for entry in listing["ops"]}
     assert set(entries) == set(OPS)
     assert entries["beta_grad"]["outputs"] == ["dalpha", "dbeta"]

@@ -102,7 +102,7 @@ def test_an_items_bits_depend_on_neither_its_neighbours_nor_the_threads(local, o
 @pytest.mark.parametrize("piece", [1 << 22, 60])
 def test_batches_broadcast_and_gradients_are_summed_back(local, monkeypatch, name, n, piece):
     monkeypatch.setattr(run, "_PIECE_ELEMENTS", piece)
-    monkeypatch.setattr(run, "_pieces", run._pieces.__wrapped__)
+    monkeypatch.setattr(run, "pieces", run.pieces.__wrapped__)
     rng, batch = np.random.default_rng(4), (3, 4, 5)
     full = forward_inputs(name, rng, batch, n, {}, extra=1)
     for keys in [

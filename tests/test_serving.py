@@ -74,6 +74,7 @@ def test_a_full_queue_refuses_until_a_stalled_upload_times_out(strict_url):
         assert gw.standard_gamma_grad(1, 0) == 0
 
 
+@pytest.mark.cpu_only
 def test_probes_and_other_calls_go_on_while_a_job_is_stuck(monkeypatch):
     entered, release, run = threading.Event(), threading.Event(), CpuEngine.run
 
@@ -114,7 +115,11 @@ def test_concurrent_callers_get_their_own_answers(url, local):
     ("flags", "variables", "message"),
     [
         (["--host", "0.0.0.0"], {}, "set GRADWIRE_API_KEY"),
-        (["--device", "cuda"], {}, "no CUDA engine"),
+        (
+            ["--device", "cuda"],
+            {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": 0},
+            "no GPU can be used",
+        ),
         ([], {"GRADWIRE_THREADS": "many"}, "threads: Input should be a valid integer"),
     ],
 )

@@ -16,7 +16,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from .errors import ArgumentError, GradwireError, OptionError, quoted
 from .parameters import Query, as_input, as_option, expanded, option_text
 from .shapes import ShapeRule, binary, broadcast
-from .tensors import Array, as_arrays
+from .tensors import Array, as_array, with_weak_numbers
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -26,14 +26,19 @@ Result = TypeVar("Result")
 Completion = Callable[[dict[str, Array], dict[str, Any]], None]
 
 
-class BlockingCaller:
+class Caller:
+    def _as_tensor(self, name: str, value: Any, whole: bool) -> Array:
+        return as_array(name, value, whole)
+
+
+class BlockingCaller(Caller):
     """A client whose ops return their results."""
 
     def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
         raise NotImplementedError
 
 
-class AsyncCaller:
+class AsyncCaller(Caller):
     """A client whose ops are coroutines."""
 
     async def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
@@ -71,14 +76,14 @@ class Op(Generic[Parameters, Result]):
         @functools.wraps(declared)
         def blocking(client: BlockingCaller, /, *arguments: Any, **keywords: Any) -> Any:
             try:
-                return client._call(self, *self._bind(arguments, keywords))
+                return client._call(self, *self._bind(client, arguments, keywords))
             except GradwireError as error:
                 raise self.named_in(error) from error.__cause__
 
         @functools.wraps(declared)
         async def asynchronous(client: AsyncCaller, /, *arguments: Any, **keywords: Any) -> Any:
             try:
-                return await client._call(self, *self._bind(arguments, keywords))
+                return await client._call(self, *self._bind(client, arguments, keywords))
             except GradwireError as error:
                 raise self.named_in(error) from error.__cause__
 
@@ -115,7 +120,7 @@ class Op(Generic[Parameters, Result]):
         return Op(declared, self.shapes, self.example, dtype, complete, dtypes)
 
     def _bind(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
+        self, client: Caller, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[dict[str, Array], Query]:
         """Sort a call's arguments into tensors and options. The service checks the rest."""
         if len(arguments) > len(self.inputs):
@@ -137,7 +142,9 @@ class Op(Generic[Parameters, Result]):
             for name, value in tensors.items()
             if value is not None or self.inputs[name].required
         }
-        return as_arrays(given, self.whole_inputs, self.shapes is binary), self.seeded(query)
+        whole = self.whole_inputs
+        arrays = {name: client._as_tensor(name, x, name in whole) for name, x in given.items()}
+        return with_weak_numbers(arrays, given, whole, self.shapes is binary), self.seeded(query)
 
     def seeded(self, query: Query) -> Query:
         """The options, with a fresh seed if the op takes one and has none."""

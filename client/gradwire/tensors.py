@@ -61,11 +61,13 @@ def as_array(name: str, value: Any, whole: bool = False) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def as_arrays(
-    tensors: Mapping[str, Any], whole: Container[str], keeps_integers: bool
+def with_weak_numbers(
+    arrays: dict[str, Array],
+    tensors: Mapping[str, Any],
+    whole: Container[str],
+    keeps_integers: bool,
 ) -> dict[str, Array]:
     """Python numbers take their dtype from the other tensors, unless they must be `whole`."""
-    arrays = {name: as_array(name, value, name in whole) for name, value in tensors.items()}
     promoted = [name for name in tensors if name not in whole]
     if numbers := [name for name in promoted if type(tensors[name]) in (int, float, complex)]:
         others = [arrays[name].dtype for name in promoted if name not in numbers]

@@ -1,8 +1,10 @@
 """gradwire's numerical kernels: arrays in, arrays out. Callers validate shapes and dtypes."""
 
 from .cpu.engine import CpuEngine
+from .devices import DeviceUnavailableError, open_engine
 from .elementwise import ops as _elementwise
 from .elementwise.ops import BinaryCall, BinaryOp, Tensor
+from .engine import Engine
 from .gradients import ops as _gradients
 from .linalg import ops as _linalg
 from .linalg.ops import MatrixCall, MatrixOp, Operand
@@ -23,6 +25,8 @@ __all__ = [
     "Bound",
     "Call",
     "CpuEngine",
+    "DeviceUnavailableError",
+    "Engine",
     "MatrixCall",
     "MatrixOp",
     "Op",
@@ -31,4 +35,5 @@ __all__ = [
     "Output",
     "RefusedError",
     "Tensor",
+    "open_engine",
 ]

@@ -83,7 +83,8 @@ class _Service:
         """Every op, with its inputs, shapes, dtypes, options and outputs."""
         self._authenticate(request)
         ops = [catalogue.describe(op) for op in OPS.values()]
-        return {"device": self._runner.engine.device, "ops": ops}
+        engine = self._runner.engine
+        return {"device": engine.device, "device_name": engine.device_name, "ops": ops}
 
 
 async def _live() -> dict[str, str]:

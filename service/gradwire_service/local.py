@@ -2,10 +2,11 @@
 
 from typing import Any, Self
 
+from gradwire import DtypeError
 from gradwire.declaration import BlockingCaller, Op
 from gradwire.ops import Ops
 from gradwire.parameters import Query
-from gradwire.tensors import Array
+from gradwire.tensors import Array, as_array
 
 from .runner import Runner
 from .settings import ComputeSettings, Device
@@ -16,6 +17,7 @@ class LocalClient(Ops, BlockingCaller):
     """The methods of `gradwire.Client`, run in the caller's thread. Threads may share one.
 
     A setting left out is read from GRADWIRE_<NAME>, or else has the service's default.
+    On a GPU, a call that is given any device array returns CuPy arrays.
     """
 
     def __init__(
@@ -28,6 +30,13 @@ class LocalClient(Ops, BlockingCaller):
         self._runner = Runner(
             ComputeSettings.load(device=device, threads=threads, max_output_bytes=max_output_bytes)
         )
+
+    def _as_tensor(self, name: str, value: Any, whole: bool) -> Array:
+        try:
+            resident = self._runner.engine.adopt(value)
+        except (ValueError, TypeError, BufferError) as error:
+            raise DtypeError(f"{name} cannot be used: {error}") from None
+        return as_array(name, value, whole) if resident is None else resident
 
     def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
         return op.result(self._runner.run(op, tensors, checked_options(op, query)))

@@ -17,9 +17,10 @@ _STREAM_OPTIONS = ("seed", "offset")
 
 class Runner:
     def __init__(self, settings: ComputeSettings) -> None:
-        if settings.device == "cuda":
-            raise ConfigurationError("device: this version has no CUDA engine; use cpu or auto")
-        self.engine = kernels.CpuEngine(settings.threads)
+        try:
+            self.engine = kernels.open_engine(settings.device, settings.threads)
+        except kernels.DeviceUnavailableError as error:
+            raise ConfigurationError(f"device: no GPU can be used: {error}") from None
         self.max_output_bytes = settings.max_output_bytes
 
     def run(
@@ -44,6 +45,8 @@ class Runner:
             shape = planned.outputs[0][0]
             raise LimitError(f"a result of shape {shape} takes {size} bytes; the limit is {limit}")
         try:
-            return planned.run(self.engine, tensors, options)
+            return self.engine.execute(lambda: planned.run(self.engine, tensors, options), tensors)
         except MemoryError:
-            raise LimitError(f"there is no memory for results of {size} bytes") from None
+            raise LimitError(
+                f"there is no {self.engine.device} memory for results of {size} bytes"
+            ) from None

@@ -136,9 +136,9 @@ def _in_integers(comparison: np.ufunc, fault: str) -> Completion:
 
     def check(tensors: dict[str, Array], options: dict[str, Any]) -> None:
         if "y" in tensors and all(tensor.dtype.kind == "i" for tensor in tensors.values()):
-            faults = np.asarray(comparison(tensors["y"], 0))
+            faults = comparison(tensors["y"], 0)
             if faults.any():
-                index = np.unravel_index(faults.argmax(), faults.shape)
+                index = np.unravel_index(int(faults.argmax()), faults.shape)
                 raise DomainError(f"{fault}: {element('y', index)} is {tensors['y'][index]}")
 
     return check

@@ -28,8 +28,7 @@ _PATIENCE = 1000  # Yields of the CPU, each a fraction of a microsecond.
 
 
 def _fetch_and_add(cell: Pointer, amount: Index) -> Vector:
-    address = builder().bitcast(cell.address, llvm_type(INT64).as_pointer())
-    return Vector(builder().atomic_rmw("add", address, as_index(amount).value, "seq_cst"), INT64)
+    return cell.update_atomically("add", as_index(amount), "seq_cst")
 
 
 def _peek(cell: Pointer) -> Vector:

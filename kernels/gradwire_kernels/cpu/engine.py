@@ -1,17 +1,23 @@
 """Runs an op on the CPU."""
 
 import math
-from collections.abc import Mapping, Sequence
+import platform
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from ..blocks import Extent, compute_block, extents
 from ..elementwise.ops import BinaryCall, BinaryOp
+from ..engine import Results
+from ..linalg.batches import run_in_pieces
 from ..linalg.ops import MatrixCall, MatrixOp
-from ..op import Array, Call, Op
+from ..op import Array, Call, Op, Shape
+from ..simd.emit import Dtype
 from .allocation import allocate
-from .blocks import Extent, block_of, extents
 from .broadcast.run import run_binary
 from .launch import CpuBlock
-from .matrices.run import run_matrices
+from .matrices.run import pieces
 from .pool import for_each
 
 # Several blocks a thread even out the load; a few grains a block keep temporaries in cache.
@@ -21,19 +27,31 @@ _MOST_GRAINS_PER_BLOCK = 4
 
 class CpuEngine:
     device = "cpu"
+    empty = staticmethod(allocate)
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
+        self.device_name = f"{platform.machine()}, {threads} threads"
 
-    def run_binary(
-        self, op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None]
-    ) -> list[Array | None]:
+    def adopt(self, value: Any) -> None:
+        return None
+
+    def execute(self, work: Callable[[], Results], inputs: Mapping[str, Array]) -> Results:
+        return work()
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def zeros(self, shape: Shape, dtype: Dtype) -> Array:
+        return np.zeros(shape, dtype)
+
+    def run_binary(self, op: BinaryOp, call: BinaryCall, inputs: Results) -> list[Array | None]:
         return run_binary(op, call, inputs, self.threads)
 
     def run_matrices(
         self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
     ) -> tuple[list[Array], Array | None]:
-        return run_matrices(op, call, inputs, self.threads)
+        return run_in_pieces(self, op, call, inputs, lambda: pieces(op, call, self.threads))
 
     def run(
         self, op: Op, call: Call, inputs: Sequence[Array], options: Mapping[str, Any]
@@ -42,14 +60,8 @@ class CpuEngine:
         outputs = [allocate((items, *row), dtype) for dtype, row in call.outputs]
 
         def run_block(extent: Extent) -> None:
-            op.compute(
-                CpuBlock(call, options, extent.start),
-                *[
-                    block_of(tensor, call.batch, call.row, extent, dtype)
-                    for tensor, dtype in zip(inputs, call.input_dtypes, strict=True)
-                ],
-                *[output[extent.start : extent.stop] for output in outputs],
-            )
+            block = CpuBlock(call, options, extent.start)
+            compute_block(op, call, block, extent, inputs, outputs)
 
         grain = max(1, op.grain(call, inputs, options))
         if items > grain:

@@ -1,11 +1,9 @@
 """Compiles a kernel with Numba, through a disk cache that cannot go stale."""
 
-import hashlib
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -17,6 +15,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from ..identity import fingerprint
 from ..op import Array
 from ..simd.emit import INT64, Dtype, builder, emitting_into, llvm_type
 from ..simd.formats import HALVES, carrier
@@ -30,15 +29,6 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 Kernel = Callable[[tuple[Array, ...]], int]
 
 
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
-
-
-# Taken at import, so that it describes the code that this process runs.
-_SOURCE_DIGEST = _source_digest()
 _ROUTINE_ARGUMENTS = 6
 _compile_lock = threading.Lock()
 
@@ -61,13 +51,6 @@ def _integer_entry(a: int, b: int, c: int, d: int, e: int, f: int) -> int:
     return body(a, b, c, d, e, f)  # type: ignore[name-defined, no-any-return]  # noqa: F821
 
 
-def _spelled(value: object) -> str:
-    """As repr, but with a function's name in place of its address."""
-    if isinstance(value, FunctionType):
-        return f"{value.__module__}.{value.__qualname__}"
-    return f"({', '.join(map(_spelled, value))})" if isinstance(value, tuple) else repr(value)
-
-
 def _compiled(
     jit: Any, entry: Any, typing: Any, formula: Callable[..., object], *key: object
 ) -> Any:
@@ -75,10 +58,8 @@ def _compiled(
     # closure differently in each process. So the body is a global, and the name is the key.
     function = FunctionType(entry.__code__, {"body": intrinsic(typing), "__name__": __name__})
     with _compile_lock:
-        toolchain = (_SOURCE_DIGEST, llvmlite.__version__, _target())
-        identity = _spelled((formula, key, toolchain))
-        digest = hashlib.sha256(identity.encode()).hexdigest()
-        function.__qualname__ = f"{formula.__name__}_{digest[:20]}"
+        digest = fingerprint(formula, key, llvmlite.__version__, _target())
+        function.__qualname__ = f"{formula.__name__}_{digest}"
         return jit(function)
 
 

@@ -1,20 +1,22 @@
 """One block of a call on the CPU: finds each formula's kernel and launches it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
+from ..application import takes_random
+from ..blocks import PlacedBlock, flat
 from ..formula import Formula, RowFormula
-from ..op import Array, Bound, Call, OutOfDomainError, RefusedError, Shape
-from ..random.streams import stream_state
+from ..op import Array, Bound
+from ..rows import apply_to_row
+from ..simd.control import for_range
 from ..simd.emit import INT64, Dtype
+from ..simd.memory import Span
+from ..simd.vector import Vector
 from .allocation import allocate
 from .jit import Kernel, compile_kernel
-from .map_kernel import OUT_OF_BOUNDS, SUCCEEDED, emit_map, takes_random
-from .row_kernel import emit_rows
+from .map_kernel import emit_map
 
 
 @cache
@@ -28,22 +30,18 @@ def _map_kernel(
 
 @cache
 def _row_kernel(formula: RowFormula, inputs: int, *dtypes: Dtype) -> Kernel:
-    emit = partial(emit_rows, formula)
+    def emit(read: list[Span], written: list[Span]) -> Vector:
+        """The first array holds the number of rows, and then the row length of each other."""
+        layout, *spans = *read, *written
+        lengths = [layout.data[1 + position] for position in range(len(spans))]
+        with for_range(0, layout.data[0]) as row:
+            apply_to_row(formula, row, spans, lengths)
+        return row.full(0)
+
     return compile_kernel(formula, "rows", emit, dtypes[:inputs], dtypes[inputs:])
 
 
-def _flat(array: Array, shape: Shape) -> Array:
-    if array.size == 1 or array.shape == shape:
-        return array.ravel()
-    return np.broadcast_to(array, shape).ravel()
-
-
-@dataclass(slots=True)
-class CpuBlock:
-    call: Call
-    options: Mapping[str, Any]
-    first_item: int
-
+class CpuBlock(PlacedBlock):
     empty = staticmethod(allocate)
 
     def map(
@@ -55,25 +53,17 @@ class CpuBlock:
     ) -> None:
         shape = outputs[0].shape
         per_item = outputs[0].size // shape[0]
-        arrays = [_flat(array, shape) for array in inputs]
+        arrays = [flat(array, shape) for array in inputs]
         # Only samplers are commonly called on scalars alone, so only they get a kernel for it.
         all_scalars = False
         if takes_random(formula):
             all_scalars = all(array.size == 1 for array in arrays)
-            arrays.append(self._stream_state(per_item))
+            arrays.append(self.stream_state(per_item))
         count = len(arrays)
         arrays += [array.ravel() for array in outputs]
         dtypes = [array.dtype for array in arrays]
         status = _map_kernel(formula, self.call.bounds, all_scalars, count, *dtypes)(tuple(arrays))
-        if status == OUT_OF_BOUNDS:
-            raise OutOfDomainError
-        if status != SUCCEEDED:
-            reason = refusal if isinstance(refusal, str) else refusal(status)
-            raise RefusedError(reason, self.first_item + status // per_item)
-
-    def _stream_state(self, per_item: int) -> Array:
-        position = (self.options["offset"] + self.first_item) * per_item
-        return stream_state(self.call.stream, self.options["seed"], position)
+        self.raise_for(status, refusal, per_item)
 
     def map_rows(
         self, formula: RowFormula, inputs: Sequence[Array], outputs: Sequence[Array]

@@ -4,41 +4,30 @@ A plain formula runs straight through the tile. A piecewise one has the tile sor
 per regime, and rejected attempts are queued too; a queue is then gathered into full vectors.
 """
 
-import inspect
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-from ..formula import Attempt, Checked, Piecewise, as_tuple
-from ..guard import within_bounds
+from ..application import LAST_ATTEMPT, Application, branch, results_of, takes_random
+from ..blocks import OUT_OF_BOUNDS, SUCCEEDED
+from ..formula import Attempt, Checked, Piecewise
 from ..op import Bound
-from ..random.streams import FIRST_UNSHARED_ATTEMPT, Counter, Random, SharedRandom, Source
+from ..random.streams import FIRST_UNSHARED_ATTEMPT, Counter, Random, SharedRandom
+from ..random.variates import Variates
 from ..simd.control import for_range, loop_while, when
 from ..simd.emit import INT64, UINT64
 from ..simd.lanes import any_lane, first_lane, lane_numbers, lanes_below
-from ..simd.memory import Pointer, Span, Variable
+from ..simd.memory import Pointer, Span, Variable, stack_buffer
 from ..simd.vector import Vector, at_most, constant
 from .cursors import Reader, Writer
 from .jit import register_bytes
 from .queues import Queue
-from .variates import Variates
-
-# A kernel's status is one of these, or else the index of an element that is not valid.
-SUCCEEDED = -1
-OUT_OF_BOUNDS = -2
 
 # A step of a series waits for the one before, so several registers' worth run side by side.
 _REGISTERS_PER_VECTOR = 4
 _SORTING_LANES = 16
 _SORTED_TILE = 8192  # Long, so that few of a regime's vectors are part empty.
 _PLAIN_TILE = 2048  # Short, so that its random numbers stay in the first-level cache.
-# Every sampler accepts over 70% of its attempts, so running out has a chance below 1e-33.
-_MOST_ATTEMPTS = 64
-
-
-@cache
-def takes_random(formula: Callable[..., Any]) -> bool:
-    return "random" in inspect.signature(formula).parameters
 
 
 class _MapKernel:
@@ -50,32 +39,21 @@ class _MapKernel:
         inputs: list[Span],
         outputs: list[Span],
     ) -> None:
-        self._parameters = inspect.signature(formula).parameters
-        self._formula, self._bounds, self._outputs = formula, bounds, outputs
-        self._first = Counter.load(inputs[-1].data) if takes_random(formula) else None
-        self._inputs = inputs[:-1] if self._first else inputs
+        first = Counter.load(inputs[-1].data) if takes_random(formula) else None
+        self._apply = Application(formula, bounds, outputs[0].data.dtype, first)
+        self._inputs, self._outputs = inputs[:-1] if first else inputs, outputs
         # Read once, so that LLVM lifts the work on them out of the loops.
         self._scalars = [span.data[0] for span in self._inputs] if all_scalars else None
         self._size = outputs[0].size
         self._lanes = _REGISTERS_PER_VECTOR * register_bytes() // 8
         self._status = Variable(constant(SUCCEEDED, INT64))
 
-    def _apply(self, values: Sequence[Vector], random: Callable[[Counter], Random]) -> Any:
-        extras: dict[str, Any] = {"random": random(self._first)} if self._first else {}
-        if "result" in self._parameters:
-            extras["result"] = self._outputs[0].data.dtype
-        return self._formula(*values, **extras)
-
     def emit(self) -> Vector:
-        # LLVM drops this trial, which only tells what the formula returns and what it draws.
-        variates: list[Variates] = []
-
-        def note(first: Counter, draw: int, source: Source) -> Vector:
-            variates.append(Variates(source, draw, first, _PLAIN_TILE, self._lanes))
-            return source(first)[0]
-
-        values = [span.data[0] for span in self._inputs]
-        trial = self._apply(values, lambda first: SharedRandom(first, partial(note, first)))
+        trial, draws = self._apply.trial([span.data[0] for span in self._inputs])
+        variates = [
+            Variates(source, draw, first, _PLAIN_TILE, self._lanes, stack_buffer)
+            for draw, (source, first) in enumerate(draws)
+        ]
         if isinstance(trial, Piecewise):
             self._emit_sorted(len(trial.branches))
         else:
@@ -90,8 +68,7 @@ class _MapKernel:
                 values = [reader.read(start) for reader in readers]
             else:
                 values = [scalar.splat(lanes) for scalar in self._scalars]
-            named = dict(zip(self._parameters, values, strict=False))
-            with when(any_lane(~within_bounds(self._bounds, named))):
+            with when(any_lane(~self._apply.within_bounds(values))):
                 self._status.set(constant(OUT_OF_BOUNDS, INT64))
             return values
 
@@ -120,7 +97,7 @@ class _MapKernel:
                     )
                 if isinstance(outcome, Checked):
                     self._note_first(~outcome.valid & lanes_below(count - position, lanes), start)
-                for writer, result in zip(writers, _results(outcome), strict=True):
+                for writer, result in zip(writers, results_of(outcome), strict=True):
                     writer.write(start, result)
             with when(tile + count == self._size):
                 for writer in writers:
@@ -145,7 +122,7 @@ class _MapKernel:
                     unclaimed &= ~mask
                 queues[-1].push(position, unclaimed)
             for regime, queue in enumerate(queues):
-                self._drain(queue, rejected, tile, partial(_branch, regime))
+                self._drain(queue, rejected, tile, partial(branch, regime))
 
     def _drain(
         self, queue: Queue, rejected: Queue, tile: Vector, select: Callable[[Any], Any]
@@ -155,7 +132,7 @@ class _MapKernel:
         with loop_while(
             lambda: (
                 (queue.length > 0)
-                & (attempt.get() < FIRST_UNSHARED_ATTEMPT + _MOST_ATTEMPTS)
+                & (attempt.get() <= LAST_ATTEMPT)
                 & (self._status.get() == SUCCEEDED)
             )
         ):
@@ -168,7 +145,7 @@ class _MapKernel:
                 )
                 if isinstance(outcome, Attempt):
                     rejected.push(slot, ~outcome.accepted & lanes_below(queue.length - slot, lanes))
-                for span, result in zip(self._outputs, _results(outcome), strict=True):
+                for span, result in zip(self._outputs, results_of(outcome), strict=True):
                     (span.data + tile).scatter(positions, result.splat(lanes))
             queue.keep(rejected)
             attempt.set(attempt.get() + 1)
@@ -182,14 +159,6 @@ class _MapKernel:
             with when(span.size > 1):
                 value.set((span.data + tile).gather(positions, self._lanes))
         return [value.get() for value in values]
-
-
-def _branch(regime: int, piecewise: Piecewise) -> Any:
-    return piecewise.branches[regime]()
-
-
-def _results(outcome: Any) -> tuple[Vector, ...]:
-    return as_tuple(outcome.results if isinstance(outcome, Attempt | Checked) else outcome)
 
 
 def emit_map(

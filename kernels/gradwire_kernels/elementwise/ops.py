@@ -6,12 +6,15 @@ from functools import reduce
 from typing import NamedTuple
 
 from ..op import Shape
-from ..simd.emit import FLOAT64, Dtype
+from ..simd.emit import BOOL, FLOAT32, FLOAT64, INT32, INT64, Dtype
+from ..simd.formats import HALVES
 from ..simd.vector import Vector
 from . import orders
 from .numbers import Number, conjugate, only_where, parts, partwise
 from .point import Point, is_moderate
 from .rules import RULES
+
+_COMPUTED_AS = {BOOL: INT32, **dict.fromkeys(HALVES, FLOAT32)}
 
 
 class Tensor(NamedTuple):
@@ -47,6 +50,22 @@ class BinaryOp(NamedTuple):
             [t for t in terms if t.partial in partials and all(f in given for f, _ in t.factors)]
             for terms in orders.outputs(self.order)
         ]
+
+    def needs(self, call: BinaryCall) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
+        """By position: the inputs to read, and the wanted outputs that are not simply zero."""
+        given = {name: x for name, x in zip(self.inputs, call.inputs, strict=True) if x}
+        outputs, needed = {}, {"x", "y", "dout"}
+        for slot, (tensor, terms) in enumerate(zip(call.outputs, self.terms(given), strict=True)):
+            if tensor and terms:
+                outputs[slot] = tensor
+                needed |= {name for term in terms for name, _ in term.factors}
+        return {self.inputs.index(name): x for name, x in given.items() if name in needed}, outputs
+
+    def working_dtypes(self, call: BinaryCall) -> tuple[Dtype, Dtype]:
+        """What x and y are read as, and what all else is computed in."""
+        dtype = _COMPUTED_AS.get(call.dtype, call.dtype)
+        integers = all(tensor and tensor.dtype.kind == "i" for tensor in call.inputs[:2])
+        return INT64 if self.order and RULES[self.name].compares and integers else dtype, dtype
 
     def is_wide(self, dtype: Dtype) -> bool:
         start = RULES[self.name].wide_from

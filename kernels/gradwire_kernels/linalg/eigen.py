@@ -9,6 +9,7 @@ from ..simd.emit import INT64
 from ..simd.floats import copysign, sqrt
 from ..simd.lanes import any_lane
 from ..simd.memory import Variable
+from ..simd.teams import divisible, for_share
 from ..simd.vector import Vector, at_least, constant, where
 from .matrix import Matrix, backwards, first_best, swap_rows
 from .reflections import (
@@ -86,12 +87,13 @@ def eigh(a: Matrix, u: Matrix, w: Matrix, e: Matrix) -> None:
     w.fill(lambda i, _: w[i, 0] / scale)
 
 
+@divisible
 def orient_rows(u: Matrix) -> None:
     """Makes each row's largest entry positive.
 
     Entries that differ only by rounding are a tie. The first wins, and is made the largest.
     """
-    with for_range(0, u.rows) as i:
+    with for_share(u.rows) as i:
         largest = Variable(u.number(0))
         with for_range(0, u.columns) as j:
             largest.set(at_least(largest.get(), abs(u[i, j])))

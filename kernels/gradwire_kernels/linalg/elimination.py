@@ -1,6 +1,8 @@
 """Cholesky and LU factorisation."""
 
-from ..simd.control import for_range
+from collections.abc import Callable
+
+from ..simd.control import for_range, when
 from ..simd.floats import sqrt
 from ..simd.memory import Variable
 from ..simd.vector import Vector, where
@@ -58,4 +60,16 @@ def lu(complete: bool, a: Matrix, row_order: Matrix, column_order: Matrix, sign:
                     a[i, j] = entry
             for i, multiplier in zip(rows, multipliers, strict=True):
                 a[i, k] = multiplier
+    sign[0, 0] = parity.get()
+
+
+def order_from_swaps(partner: Callable[[Vector], Vector], order: Matrix, sign: Matrix) -> None:
+    """LAPACK's pivots, where row i was exchanged with row partner(i), as `lu` gives them."""
+    order.fill(lambda i, _: order.number(i))
+    parity = Variable(order.number(1))
+    with for_range(0, order.rows) as i:
+        other = partner(i)
+        with when(other != i):
+            order[i, 0], order[other, 0] = order[other, 0], order[i, 0]
+            parity.set(-parity.get())
     sign[0, 0] = parity.get()

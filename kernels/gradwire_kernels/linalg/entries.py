@@ -5,15 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 from ..formula import Checked, as_tuple
-from ..simd.control import for_range, for_vectors
+from ..simd.control import for_range, for_vectors, when
 from ..simd.emit import BOOL, INT32
 from ..simd.floats import is_finite
 from ..simd.lanes import any_lane, lane_numbers
 from ..simd.memory import Variable
+from ..simd.teams import divisible, for_share
 from ..simd.vector import Vector, constant, where
 from .matrix import Matrix
 
 
+@divisible
 def each_entry(
     formula: Callable[..., Any],
     width: int,
@@ -44,17 +46,20 @@ def each_entry(
         (out.at(i, 0) + start).store(apply(i, j, values).splat(lanes))
 
     if width:
-        with for_range(0, out.rows) as i:
+        with for_share(out.rows) as i:
             for_vectors(out.columns, width, lambda start, lanes: along_row(i, start, lanes))
     else:
         out.fill(lambda i, j: apply(i, j, [operand[i, j] for operand in operands]))
     if checked:
-        flag[0, 0] = where(invalid.get(), 1, flag[0, 0])
+        # Only when needed, so that no thread of a team clears what another has set.
+        with when(any_lane(invalid.get())):
+            flag[0, 0] = where(invalid.get(), 1, flag[0, 0])
 
 
+@divisible
 def along_rows(formula: Callable[..., Any], start: tuple[float, ...], *matrices: Matrix) -> None:
     results, operands = matrices[: len(start)], matrices[len(start) :]
-    with for_range(0, operands[0].rows) as i:
+    with for_share(operands[0].rows) as i:
         state = [Variable(results[0].number(value)) for value in start]
         with for_range(0, operands[0].columns) as j:
             updated = formula(*(part.get() for part in state), *(each[i, j] for each in operands))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from ..simd.control import for_range, when
 from ..simd.lanes import any_lane
 from ..simd.memory import Index, Pointer, Variable, as_index
+from ..simd.teams import for_share_of_grid
 from ..simd.vector import Vector, at_most, constant, where
 
 
@@ -48,18 +49,19 @@ class Matrix:
         return constant(value, self.data.dtype, self.lanes)
 
     def fill(self, entry: Callable[[Vector, Vector], Vector]) -> None:
-        with for_range(0, self.rows) as i, for_range(0, self.columns) as j:
+        with for_share_of_grid(self.rows, self.columns) as (i, j):
             self[i, j] = entry(i, j)
+
+
+def block(first: Vector, stop: Vector, size: int) -> list[Vector]:
+    """`size` indices. Past `stop` the last repeats, so read all of a block before writing it."""
+    return [at_most(first + step, stop - 1) for step in range(size)]
 
 
 @contextmanager
 def blocks(start: Index, stop: Vector, size: int) -> Iterator[list[Vector]]:
-    """A loop over indices, `size` at a time. The last block repeats its last index.
-
-    So a block must read all that it needs at one place before it writes there.
-    """
     with for_range(start, stop, size) as first:
-        yield [at_most(first + step, stop - 1) for step in range(size)]
+        yield block(first, stop, size)
 
 
 @contextmanager

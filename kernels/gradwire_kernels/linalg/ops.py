@@ -1,5 +1,6 @@
 """The linear algebra ops, by their public names."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -31,6 +32,19 @@ class MatrixCall(NamedTuple):
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     options: tuple[tuple[str, Any], ...]
+
+    @property
+    def cores(self) -> tuple[Shape, ...]:
+        return tuple(operand.core for operand in self.inputs)
+
+    @property
+    def longest_side(self) -> int:
+        return max(max(core, default=0) for core in self.cores)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The entries in one item of each input and output."""
+        return [math.prod(operand.core) for operand in self.inputs + self.outputs]
 
 
 _ZERO_PIVOT = "has a zero on its diagonal"

@@ -4,27 +4,25 @@ import math
 from dataclasses import replace
 
 from ..simd.control import for_range
-from ..simd.emit import INT64
-from ..simd.memory import Variable
-from ..simd.vector import constant
+from ..simd.teams import divisible, for_share
 from .matrix import Matrix
 from .program import Program, View
 
 
+@divisible
 def _move_triangle(packs: bool, square: Matrix, packed: Matrix) -> None:
-    start = Variable(constant(0, INT64))
-    with for_range(0, square.rows) as i:
-        with for_range(0, i + 1) as j:
-            if packs:
-                packed[start.get() + j, 0] = square[i, j]
-            else:
-                square[i, j] = packed[start.get() + j, 0]
-        start.set(start.get() + i + 1)
+    with for_share(square.rows) as i, for_range(0, i + 1) as j:
+        place = (i * (i + 1) >> 1) + j
+        if packs:
+            packed[place, 0] = square[i, j]
+        else:
+            square[i, j] = packed[place, 0]
 
 
+@divisible
 def _move_column(target: Matrix, source: Matrix) -> None:
     # Not `entrywise`, whose inner loop over one column takes up to half as long again.
-    with for_range(0, source.rows) as i:
+    with for_share(source.rows) as i:
         target[i, 0] = source[i, 0]
 
 

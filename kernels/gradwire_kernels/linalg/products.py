@@ -2,13 +2,16 @@
 
 from ..simd.control import for_range
 from ..simd.memory import Variable
-from .matrix import Matrix, blocks
+from ..simd.teams import divisible, for_share, for_share_of_grid
+from .matrix import Matrix, block
 
 
+@divisible
 def multiply(
     height: int, width: int, out: Matrix, left: Matrix, right: Matrix, scale: Matrix
 ) -> None:
-    with blocks(0, out.rows, height) as rows, blocks(0, out.columns, width) as columns:
+    with for_share_of_grid(out.rows, out.columns, height, width) as (top, leftmost):
+        rows, columns = block(top, out.rows, height), block(leftmost, out.columns, width)
         sums = [[Variable(out.number(0)) for _ in columns] for _ in rows]
         with for_range(0, left.columns) as k:
             across = [right[k, j] for j in columns]
@@ -22,9 +25,11 @@ def multiply(
                 out[i, j] = total.get() * factor
 
 
+@divisible
 def solve_lower(width: int, unit: bool, out: Matrix, lower: Matrix, right: Matrix) -> None:
     """out = lower**-1 right, reading only the triangle; with `unit`, not even its diagonal."""
-    with blocks(0, out.columns, width) as columns, for_range(0, out.rows) as i:
+    with for_share(out.columns, width) as leftmost, for_range(0, out.rows) as i:
+        columns = block(leftmost, out.columns, width)
         remainders = [Variable(right[i, j]) for j in columns]
         with for_range(0, i) as k:
             factor = lower[i, k]

@@ -23,6 +23,10 @@ class Buffer:
     slot: int | None = None  # The call's array that this is.
     constant: Any = None
 
+    @property
+    def is_temporary(self) -> bool:
+        return self.slot is None and self.constant is None
+
 
 @dataclass(frozen=True)
 class View:
@@ -90,6 +94,10 @@ class Step(NamedTuple):
     views: Sequence[View]
     guard: View | None
 
+    @property
+    def all_views(self) -> list[View]:
+        return [*self.views, self.guard] if self.guard else list(self.views)
+
 
 class Lu(NamedTuple):
     factors: View
@@ -104,7 +112,7 @@ def _block(length: int, most: int) -> int:
 
 
 class Program:
-    """Runs every primitive with a matrix in each lane. An engine adds the way in and out."""
+    """Runs every primitive by this package's own routines. An engine may replace some."""
 
     def __init__(self, dtype: Dtype, widest_block: int) -> None:
         self.dtype = dtype
@@ -123,6 +131,17 @@ class Program:
         outer, self._guard = self._guard, flag
         yield
         self._guard = outer
+
+    def read(self, array: View) -> View:
+        """One of the call's inputs, where the steps can work on it."""
+        return array
+
+    def write(self, matrix: View, slot: int) -> None:
+        """The buffer that a result is made in becomes the output's own memory."""
+        whole = matrix.is_row_major and matrix.buffer.size == matrix.rows * matrix.columns
+        if not whole or matrix.buffer.slot is not None:
+            matrix = self.copy(matrix)
+        matrix.buffer.slot = slot
 
     def new(self, rows: int, columns: int) -> View:
         return dense(rows, columns)
@@ -228,7 +247,7 @@ class Program:
 
     def inverse_from_cholesky(self, factor: View) -> View:
         inverse = self.solve(factor, self.diagonal_matrix(self.number(1), factor.rows), lower=True)
-        return self.product(inverse.T, inverse)
+        return self.gram(inverse.T, 1)
 
     def lu(self, a: View, complete: bool = False) -> Lu:
         """May destroy a."""

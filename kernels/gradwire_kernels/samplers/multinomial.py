@@ -13,6 +13,7 @@ from ..random.streams import Random
 from ..simd.control import for_range, loop_while
 from ..simd.emit import FLOAT64, INT64
 from ..simd.memory import Variable
+from ..simd.teams import divisible, for_share, in_team
 from ..simd.vector import Vector, at_least, at_most, constant, where
 from ..special.elementary import log_positive
 
@@ -41,10 +42,12 @@ def _target(total: Vector, *, random: Random) -> Checked:
     return Checked(total > 0, sources.unit_interval(random.draw(sources.LONG)) * total)
 
 
+@divisible
 def _locate(sums: Row, target: Row, index: Row) -> None:
     """Finds the first sum above each target, by bisecting for many targets in step."""
-    with for_range(0, target.size, _SEARCHED_TOGETHER) as first:
-        stop = at_most(first + _SEARCHED_TOGETHER, target.size)
+    together = 1 if in_team() else _SEARCHED_TOGETHER
+    with for_share(target.size, together) as first:
+        stop = at_most(first + together, target.size)
         with for_range(first, stop) as sample:
             index[sample] = constant(0, INT64)
         span = Variable(sums.size)

@@ -33,7 +33,7 @@ def _discrete(compute: Compute, grain: Grain, *native: Dtype) -> Op:
             return
         draws = block.empty(out.shape, native[0])
         compute(block, *inputs, draws)
-        refusal = lambda at: f"{out.dtype} cannot hold the draw {draws.flat[at]}"  # noqa: E731
+        refusal = lambda at: f"{out.dtype} cannot hold the draw {draws.ravel()[at].item()}"  # noqa: E731
         block.map(integers.exactly, (draws,), (out,), refusal)
 
     return Op(converted, _as_given, grain)

@@ -1,12 +1,12 @@
 """Loops and branches that run inside a kernel."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from llvmlite import ir
 
-from .emit import FLOAT64, builder
+from .emit import FLOAT64, builder, setting
 from .lanes import any_lane
 from .memory import Index, Variable, as_index
 from .vector import Vector, at_most, constant, where
@@ -14,14 +14,9 @@ from .vector import Vector, at_most, constant, where
 _unrolling = ContextVar("unrolling", default=False)
 
 
-@contextmanager
-def unrolling(allowed: bool) -> Iterator[None]:
+def unrolling(allowed: bool) -> AbstractContextManager[None]:
     """Lets LLVM unroll the loops written in here, which pays where their counts are constants."""
-    token = _unrolling.set(allowed)
-    try:
-        yield
-    finally:
-        _unrolling.reset(token)
+    return setting(_unrolling, allowed)
 
 
 @contextmanager

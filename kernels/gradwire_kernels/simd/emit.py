@@ -1,9 +1,9 @@
 """The LLVM function under construction, and the LLVM forms of dtypes, constants and intrinsics."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -24,20 +24,49 @@ BFLOAT16: Dtype = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: Dtype = np.dtype(np.float32)
 FLOAT64: Dtype = np.dtype(np.float64)
 
-_builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
+Value = TypeVar("Value")
+
+
+class Dialect:
+    """The float operations that a compiler other than LLVM's own may want spelled differently."""
+
+    def negate(self, x: ir.Value) -> ir.Value:
+        return builder().fneg(x)
+
+    def multiply(self, x: ir.Value, y: ir.Value) -> ir.Value:
+        return builder().fmul(x, y)
+
+    def remainder(self, x: ir.Value, y: ir.Value) -> ir.Value:
+        return builder().frem(x, y)
+
+    def function(self, name: str, *arguments: ir.Value) -> ir.Value:
+        """One of C's math functions."""
+        return call_intrinsic(name, *arguments)
+
+
+LLVM = Dialect()
+_target: ContextVar[tuple[ir.IRBuilder, Dialect]] = ContextVar("target")
 
 
 @contextmanager
-def emitting_into(target: ir.IRBuilder) -> Iterator[None]:
-    token = _builder.set(target)
+def setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _builder.reset(token)
+        variable.reset(token)
+
+
+def emitting_into(target: ir.IRBuilder, spelling: Dialect = LLVM) -> AbstractContextManager[None]:
+    return setting(_target, (target, spelling))
 
 
 def builder() -> ir.IRBuilder:
-    return _builder.get()
+    return _target.get()[0]
+
+
+def dialect() -> Dialect:
+    return _target.get()[1]
 
 
 def llvm_type(dtype: Dtype, lanes: int = 1) -> ir.Type:

@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from .emit import call_intrinsic
+from .emit import dialect
 from .vector import Operand, Vector, align
 
 
 def sqrt(x: Vector) -> Vector:
-    return x.like(call_intrinsic("sqrt", x.value))
+    return x.like(dialect().function("sqrt", x.value))
 
 
 def floor(x: Vector) -> Vector:
-    return x.like(call_intrinsic("floor", x.value))
+    return x.like(dialect().function("floor", x.value))
 
 
 def copysign(magnitude: Operand, sign: Vector) -> Vector:
     magnitude, sign = align(magnitude, sign)
-    return sign.like(call_intrinsic("copysign", magnitude.value, sign.value))
+    return sign.like(dialect().function("copysign", magnitude.value, sign.value))
 
 
 def sign_bit(x: Vector) -> Vector:

@@ -103,6 +103,11 @@ class Pointer:
         address = Pointer(self.address, UINT8)._as(1)
         call_external("llvm.prefetch.p0", ir.VoidType(), address, for_reading, every_level, data)
 
+    def update_atomically(self, operation: str, value: Vector, order: str = "monotonic") -> Vector:
+        """Applies LLVM's "add", "min" or the like to one integer. Returns what it was before."""
+        operand = value.astype(self.dtype).value
+        return Vector(builder().atomic_rmw(operation, self._as(1), operand, order), self.dtype)
+
     def if_else(self, condition: Vector, otherwise: Pointer) -> Pointer:
         return Pointer(builder().select(condition.value, self._as(1), otherwise._as(1)), self.dtype)
 

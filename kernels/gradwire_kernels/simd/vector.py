@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from .emit import BOOL, INT32, Dtype, builder, call_intrinsic, llvm_constant, llvm_type
+from .emit import BOOL, INT32, Dialect, Dtype, builder, dialect, llvm_constant, llvm_type
 
 
 def _instruction(**by_kind: str) -> Callable[[Vector, Operand], Vector]:
@@ -16,7 +16,9 @@ def _instruction(**by_kind: str) -> Callable[[Vector, Operand], Vector]:
         if not isinstance(right, Operand):
             return NotImplemented
         left, right = align(left, right)
-        return left.like(getattr(builder(), by_kind[left.dtype.kind])(left.value, right.value))
+        name = by_kind[left.dtype.kind]
+        emit = getattr(dialect() if hasattr(Dialect, name) else builder(), name)
+        return left.like(emit(left.value, right.value))
 
     return apply
 
@@ -34,7 +36,7 @@ def _comparison(relation: str) -> Callable[[Vector, Operand], Vector]:
 
 _add = _instruction(f="fadd", i="add", u="add")
 _subtract = _instruction(f="fsub", i="sub", u="sub")
-_multiply = _instruction(f="fmul", i="mul", u="mul")
+_multiply = _instruction(f="multiply", i="mul", u="mul")
 
 
 class Vector:
@@ -123,13 +125,13 @@ class Vector:
     def __neg__(self) -> Vector:
         if self.dtype.kind != "f":
             return 0 - self
-        negated = self.like(builder().fneg(self.value))
+        negated = self.like(dialect().negate(self.value))
         if self._factors:
             negated._factors = (-self._factors[0].rounded(), self._factors[1])
         return negated
 
     def __abs__(self) -> Vector:
-        return self.like(call_intrinsic("fabs", self.value))
+        return self.like(dialect().function("fabs", self.value))
 
     def __invert__(self) -> Vector:
         return self ^ (1 if self.dtype == BOOL else -1)
@@ -141,7 +143,7 @@ class Vector:
     __rmul__ = __mul__
     # These two truncate, as in C.
     __truediv__ = _instruction(f="fdiv", i="sdiv")
-    __mod__ = _instruction(f="frem", i="srem")
+    __mod__ = _instruction(f="remainder", i="srem")
     __and__ = _instruction(b="and_", i="and_", u="and_")
     __or__ = _instruction(b="or_", i="or_", u="or_")
     __xor__ = _instruction(b="xor", i="xor", u="xor")
@@ -181,7 +183,7 @@ def fma(left: Vector, right: Operand, addend: Operand) -> Vector:
     left, right = align(left, right)
     left, addend = align(left, addend)
     factor = right.splat(left.lanes)
-    return left.like(call_intrinsic("fma", left.value, factor.value, addend.value))
+    return left.like(dialect().function("fma", left.value, factor.value, addend.value))
 
 
 def where(mask: Vector, chosen: Operand, otherwise: Operand) -> Vector:

@@ -22,7 +22,7 @@ class Plan(Protocol):
     def outputs(self) -> Sequence[tuple[Shape, Dtype]]: ...
 
     def run(
-        self, engine: kernels.CpuEngine, tensors: Mapping[str, Array], options: Mapping[str, Any]
+        self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Mapping[str, Any]
     ) -> Sequence[Array | None]: ...
 
 

@@ -52,7 +52,7 @@ class BinaryPlan:
         self.outputs = [tensor for tensor in outputs if tensor]
 
     def run(
-        self, engine: kernels.CpuEngine, tensors: Mapping[str, Array], options: Options
+        self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options
     ) -> list[Array | None]:
         inputs = [tensor and tensors[name].reshape(tensor.shape) for name, tensor in self._inputs]
         results = engine.run_binary(self._kernel, self._call, inputs)

@@ -52,19 +52,19 @@ class BlockwisePlan:
         self.outputs = [(batch + output_row, result)] * len(op.outputs)
 
     def run(
-        self, engine: kernels.CpuEngine, tensors: Mapping[str, Array], options: Options
+        self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options
     ) -> list[Array]:
         op, call = self._op, self._call
         inputs = [tensors[name] if name in tensors else self._defaults[name] for name in op.inputs]
         if 0 in call.batch:
             # No kernel will run, so none will look at the values.
-            check_domains(op, call, inputs)
+            check_domains(op, call, [*map(engine.to_host, inputs)])
         try:
             return engine.run(self._kernel, call, inputs, options)
-        except kernels.RefusedError as error:
+        except (kernels.RefusedError, kernels.OutOfDomainError) as error:
+            inputs = [*map(engine.to_host, inputs)]
             # Another block may hold a value that is bad in itself, which is the plainer fault.
             check_domains(op, call, inputs)
-            raise refusal(op, call, inputs, error) from None
-        except kernels.OutOfDomainError:
-            check_domains(op, call, inputs)
+            if isinstance(error, kernels.RefusedError):
+                raise refusal(op, call, inputs, error) from None
             raise

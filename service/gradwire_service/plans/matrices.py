@@ -50,7 +50,7 @@ class MatrixPlan:
         self.outputs = [(part.batch + part.core, self._call.dtype) for part in batches.outputs]
 
     def run(
-        self, engine: kernels.CpuEngine, tensors: Mapping[str, Array], options: Options
+        self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options
     ) -> list[Array]:
         batches, axis = self._batches, self._batches.row_axis
         inputs = [tensors[name] for name in batches.inputs]

@@ -5,13 +5,13 @@ from functools import partial
 from ...elementwise.numbers import Number, partwise
 from ...elementwise.ops import BinaryOp, Evaluation
 from ...elementwise.rules import RULES
+from ...elementwise.storage import load, part_dtype, store
 from ...simd.control import for_vectors, when
 from ...simd.emit import BOOL, INT64, UINT8, Dtype
 from ...simd.lanes import any_lane
 from ...simd.memory import CACHE_LINE, Pointer, Variable
 from ...simd.vector import Vector, constant, where
 from ..jit import register_bytes
-from .routines import load, part_dtype, store
 
 # The hardware prefetcher rests while a tile is summed, so fetch into the next tile before that.
 _PREFETCH_BYTES = 4096

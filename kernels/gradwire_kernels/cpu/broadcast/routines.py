@@ -1,40 +1,13 @@
 """What the driver does to one operand of a tile. Buffers have room for a vector past their end."""
 
-import numpy as np
-
-from ...elementwise.numbers import Number, parts
+from ...elementwise.storage import load, store, sum_dtype
 from ...simd.control import for_range, for_vectors, when
 from ...simd.emit import FLOAT64, INT64, Dtype
-from ...simd.lanes import deinterleave, interleave, lanes_below
+from ...simd.lanes import lanes_below
 from ...simd.memory import Pointer, Variable
 from ...simd.vector import Vector, at_most, where
-from ...special.complex import Complex
 from ...special.summation import corrected, two_sum
 from ..jit import register_bytes
-
-
-def part_dtype(dtype: Dtype) -> Dtype:
-    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
-
-
-def sum_dtype(dtype: Dtype) -> Dtype:
-    return {"i": INT64, "f": FLOAT64, "c": np.dtype(np.complex128)}[dtype.kind]
-
-
-def load(address: Vector, dtype: Dtype, start: Vector, lanes: int) -> Number:
-    data = Pointer.at(address, part_dtype(dtype))
-    if dtype.kind == "c":
-        return Complex(*deinterleave((data + 2 * start).load(2 * lanes)))
-    return (data + start).load(lanes)
-
-
-def store(address: Vector, dtype: Dtype, start: Vector, number: Number) -> None:
-    """Converts too; a real dtype takes the real part."""
-    data, (real, *imag) = Pointer.at(address, part_dtype(dtype)), parts(number)
-    if dtype.kind == "c":
-        data[2 * start] = interleave([real, imag[0] if imag else real.full(0)])
-    else:
-        data[start] = real
 
 
 def convert(

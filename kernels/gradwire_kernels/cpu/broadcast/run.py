@@ -36,7 +36,6 @@ def _transposed(tensors: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]
 def run_binary(
     op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None], threads: int
 ) -> list[Array | None]:
-    """Each input must have the shape and dtype that the call gives it, in any layout."""
     if 0 in call.shape:
         return [tensor and np.zeros(*tensor) for tensor in call.outputs]
     if _is_transposed(call, inputs):

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ...elementwise.rules import RULES
+from ...elementwise.storage import part_dtype, sum_dtype
 from ...op import Array, Shape
-from ...simd.emit import BOOL, FLOAT32, INT32, INT64, Dtype
-from ...simd.formats import HALVES
+from ...simd.emit import INT64, Dtype
 from ...simd.memory import CACHE_LINE
 from ..allocation import address
 from ..jit import routine
@@ -22,7 +22,6 @@ from .tiling import TILE, tiling
 # With nothing to copy or sum there are no buffers to keep in cache.
 _STREAMED_TILE = 8 * TILE
 _PADDING = 5 * CACHE_LINE
-_COMPUTED_AS = {BOOL: INT32, **dict.fromkeys(HALVES, FLOAT32)}
 
 # By slot: each input with its strides, and each output.
 Inputs = dict[int, tuple[Tensor, Shape]]
@@ -48,19 +47,13 @@ def _runs(lengths: Shape, strides: Shape) -> tuple[Array, int, int]:
 def _operands(
     op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]
 ) -> tuple[Inputs, Outputs]:
-    """The wanted outputs that are not simply zero, and the inputs that they need."""
-    given = [name for name, tensor in zip(op.inputs, call.inputs, strict=True) if tensor]
-    outputs, needed = Outputs(), {"x", "y", "dout"}
-    for slot, (tensor, terms) in enumerate(zip(call.outputs, op.terms(given), strict=True)):
-        if tensor and terms:
-            outputs[len(call.inputs) + slot] = tensor
-            needed |= {name for term in terms for name, _ in term.factors}
+    read, computed = op.needs(call)
     inputs = {
         slot: (tensor, steps)
-        for slot, (tensor, steps) in enumerate(zip(call.inputs, strides, strict=True))
-        if tensor and steps is not None and op.inputs[slot] in needed
+        for slot, tensor in read.items()
+        if (steps := strides[slot]) is not None
     }
-    return inputs, outputs
+    return inputs, {len(call.inputs) + slot: tensor for slot, tensor in computed.items()}
 
 
 class Planned:
@@ -69,11 +62,10 @@ class Planned:
     def __init__(self, op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]) -> None:
         self._tables: list[Array] = []
         self.workspace_bytes = self.partial_bytes = 0
-        self._dtype = _COMPUTED_AS.get(call.dtype, call.dtype)
+        operand_dtype, self._dtype = op.working_dtypes(call)
         inputs, outputs = _operands(op, call, strides)
         self.computed = [len(call.inputs) + slot in outputs for slot in range(len(call.outputs))]
         shape, (x, y) = call.shape, (inputs[slot][0] for slot in (0, 1))
-        exact = op.order and RULES[op.name].compares and x.dtype.kind == y.dtype.kind == "i"
         if all(_is_flat(*operand, shape) for operand in inputs.values()):
             flat = (math.prod(shape),)
             inputs = {
@@ -85,9 +77,7 @@ class Planned:
             self._tiling = tiling(flat, flat, flat, TILE if converts else _STREAMED_TILE)
         else:
             self._tiling = tiling(shape, *((x.shape, y.shape) if op.order else (shape, shape)))
-        self.address = self._table(
-            self._schedule(op, INT64 if exact else self._dtype, inputs, outputs)
-        )
+        self.address = self._table(self._schedule(op, operand_dtype, inputs, outputs))
 
     def _schedule(
         self, op: BinaryOp, operand_dtype: Dtype, inputs: Inputs, outputs: Outputs
@@ -168,13 +158,13 @@ class Planned:
         )
 
     def _sink(self, slot: int, tensor: Tensor) -> Sink[int]:
-        grid, part = self._tiling, routines.part_dtype(self._dtype)
+        grid, part = self._tiling, part_dtype(self._dtype)
         parts = self._dtype.itemsize // part.itemsize
         over_major, over_minor = (
             any(tensor.shape[axis] == 1 for axis in axes) for axes in (grid.major, grid.minor)
         )
         accumulates, halvings = over_major or over_minor, grid.halvings(tensor.shape, parts)
-        summed = routines.sum_dtype(self._dtype) if accumulates else self._dtype
+        summed = sum_dtype(self._dtype) if accumulates else self._dtype
         in_place = not accumulates and not halvings and tensor.dtype == self._dtype
         open_tiles = grid.tiles(grid.minor) if over_major else int(accumulates)
         merges, partials = over_major and grid.segments() > 1, self.partial_bytes
@@ -182,7 +172,7 @@ class Planned:
         sums_bytes = self._bytes_for_tile(2 * summed.itemsize)
         self.partial_bytes += merges * self.tasks * open_tiles * sums_bytes
         strides = _contiguous_strides(tensor.shape, tensor.dtype.itemsize)
-        summed_part = routines.part_dtype(summed)
+        summed_part = part_dtype(summed)
         return Sink(
             slot=slot,
             strides=self._grid_strides(

@@ -9,11 +9,12 @@ from llvmlite import ir
 from numba.extending import get_cython_function_address
 
 from ...linalg import entries
+from ...linalg.elimination import order_from_swaps
 from ...linalg.matrix import Matrix
 from ...linalg.program import Lu, Program, View
-from ...simd.control import for_range, when
+from ...simd.control import when
 from ...simd.emit import FLOAT32, INT32, INT64, Dtype, builder, llvm_type
-from ...simd.memory import Pointer, Variable
+from ...simd.memory import Pointer
 from ..jit import register_bytes
 from .transpose import transpose
 
@@ -33,14 +34,8 @@ def _spoil_if_failed(result: Matrix, status: Matrix) -> None:
 
 
 def _order_from_swaps(swaps: Matrix, order: Matrix, sign: Matrix) -> None:
-    order.fill(lambda i, _: order.number(i))
-    parity = Variable(order.number(1))
-    with for_range(0, order.rows) as i:
-        other = Pointer(swaps.data.address, INT32)[i].astype(INT64) - 1
-        with when(other != i):
-            order[i, 0], order[other, 0] = order[other, 0], order[i, 0]
-            parity.set(-parity.get())
-    sign[0, 0] = parity.get()
+    rows = Pointer(swaps.data.address, INT32)
+    order_from_swaps(lambda i: rows[i].astype(INT64) - 1, order, sign)
 
 
 def _leading(matrix: View) -> int:
@@ -60,16 +55,6 @@ class LapackProgram(Program):
         super().__init__(dtype, widest_block=4)
         self.uses_blas = False
         self._width = register_bytes() // dtype.itemsize
-
-    def read(self, array: View) -> View:
-        return array
-
-    def write(self, matrix: View, slot: int) -> None:
-        """The buffer that the result is made in becomes the output's own memory."""
-        whole = matrix.is_row_major and matrix.buffer.size == matrix.rows * matrix.columns
-        if not whole or matrix.buffer.slot is not None:
-            matrix = self.copy(matrix)
-        matrix.buffer.slot = slot
 
     def _fortran(self, name: str, *arguments: View | str | int | float) -> None:
         self.uses_blas = True

@@ -1,0 +1,82 @@
+"""Runs an op on a GPU."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ..blocks import Extent, compute_block, extents
+from ..elementwise.ops import BinaryCall, BinaryOp
+from ..engine import Results
+from ..linalg.batches import Launch, run_in_pieces
+from ..linalg.ops import MatrixCall, MatrixOp
+from ..op import Array, Call, Op, Shape
+from ..simd.emit import Dtype
+from .broadcast import run_binary
+from .device import Device, empty, on_device
+from .large_matrices import LargeMatrices, large_matrices
+from .launch import CudaBlock
+from .small_matrices import SmallMatrices, small_matrices
+
+_PIECE_ELEMENTS = 1 << 26  # Bounds the temporaries.
+_ALWAYS_SMALL_UP_TO = 16
+_ITEMS_PER_SIDE_FOR_THREADS = 4  # From here a thread for each item replaces a cuSOLVER call each.
+
+
+def _program(op: MatrixOp, call: MatrixCall) -> SmallMatrices | LargeMatrices:
+    items, side = math.prod(call.batch), call.longest_side
+    key = op, call.dtype, call.cores, call.options
+    suits_threads = side <= op.lanes_up_to and items >= side
+    if (side <= _ALWAYS_SMALL_UP_TO or suits_threads) and small_matrices(*key).fits:
+        return small_matrices(*key)
+    return large_matrices(*key, not suits_threads or items < _ITEMS_PER_SIDE_FOR_THREADS * side)
+
+
+class CudaEngine:
+    device = "cuda"
+
+    def __init__(self, gpu: Device) -> None:
+        self._gpu, self.device_name = gpu, gpu.name
+
+    def adopt(self, value: Any) -> Array | None:
+        return self._gpu.adopt(value)
+
+    def execute(self, work: Callable[[], Results], inputs: Mapping[str, Array]) -> Results:
+        resident = any(map(self._gpu.holds, inputs.values()))
+        with self._gpu.stream(callers=resident):
+            results = work()
+            return results if resident else [x if x is None else self.to_host(x) for x in results]
+
+    def to_host(self, array: Array) -> Array:
+        return self._gpu.download(array) if self._gpu.holds(array) else array
+
+    def empty(self, shape: Shape, dtype: Dtype) -> Array:
+        return empty(self._gpu, shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: Dtype) -> Array:
+        return empty(self._gpu, shape, dtype, zeroed=True)
+
+    def run(
+        self, op: Op, call: Call, inputs: Sequence[Array], options: Mapping[str, Any]
+    ) -> list[Array]:
+        items, inputs = math.prod(call.batch), [on_device(self._gpu, x) for x in inputs]
+        outputs = [self.empty((items, *row), dtype) for dtype, row in call.outputs]
+        longest = max(math.prod(call.row), math.prod(call.outputs[0].row))
+        for extent in extents(call.batch, max(1, _PIECE_ELEMENTS // longest)) if items else ():
+            block = CudaBlock(self._gpu, call, options, extent.start)
+            compute_block(op, call, block, extent, inputs, outputs)
+            block.check()
+        return [output.reshape(call.batch + output.shape[1:]) for output in outputs]
+
+    def run_binary(self, op: BinaryOp, call: BinaryCall, inputs: Results) -> list[Array | None]:
+        return run_binary(self._gpu, op, call, inputs)
+
+    def run_matrices(
+        self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
+    ) -> tuple[list[Array], Array | None]:
+        def pieces() -> Iterator[tuple[Extent, Launch]]:
+            program = _program(op, call)
+            for extent in extents(call.batch, max(1, _PIECE_ELEMENTS // max(*call.sizes, 1))):
+                yield extent, partial(program.launch, self._gpu, extent.stop - extent.start)
+
+        return run_in_pieces(self, op, call, [on_device(self._gpu, x) for x in inputs], pieces)

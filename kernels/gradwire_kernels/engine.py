@@ -1,0 +1,45 @@
+"""What a device offers to those who run ops on it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from .elementwise.ops import BinaryCall, BinaryOp
+from .linalg.ops import MatrixCall, MatrixOp
+from .op import Array, Call, Op, Shape
+from .simd.emit import Dtype
+
+Results = Sequence[Array | None]
+
+
+class Engine(Protocol):
+    """Inputs may be on the host or on the device. Outputs are on the device."""
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def device_name(self) -> str: ...
+
+    def adopt(self, value: Any) -> Array | None:
+        """A view of another library's array, if that is on this device and not the host."""
+
+    def execute(self, work: Callable[[], Results], inputs: Mapping[str, Array]) -> Results:
+        """Runs one call to its end. The results are on the host unless some input was not."""
+
+    def to_host(self, array: Array) -> Array: ...
+
+    def empty(self, shape: Shape, dtype: Dtype) -> Array: ...
+
+    def zeros(self, shape: Shape, dtype: Dtype) -> Array: ...
+
+    def run(
+        self, op: Op, call: Call, inputs: Sequence[Array], options: Mapping[str, Any]
+    ) -> list[Array]: ...
+
+    def run_binary(self, op: BinaryOp, call: BinaryCall, inputs: Results) -> list[Array | None]:
+        """Each input must have the shape and dtype that the call gives it, in any layout."""
+
+    def run_matrices(
+        self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
+    ) -> tuple[list[Array], Array | None]:
+        """The outputs, still to be reshaped, and if any item has no answer, a flag for each."""
