@@ -8,7 +8,7 @@ serve: $(VENV)/.server
 	$(BIN)/gradwire serve $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 test-cuda: $(VENV)/.dev $(VENV)/.cuda
 	$(BIN)/pytest --device=cuda $(ARGS)

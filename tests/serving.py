@@ -1,14 +1,13 @@
 """Runs the real service in a subprocess, on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
-
-import httpx
 
 GRADWIRE = str(Path(sys.executable).with_name("gradwire"))
 
@@ -25,26 +24,37 @@ def free_port():
 
 
 @contextmanager
-def serving(**variables):
-    """Yields the service's URL once it is ready."""
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
+def service_process(port, stderr=None, **variables):
+    """Yields the process once it is ready."""
     command = [GRADWIRE, "serve", "--port", str(port)]
-    with subprocess.Popen(command, env=environment(**variables)) as process:
+    quiet = {"GRADWIRE_DRAIN_DELAY": 0, "GRADWIRE_LOG_LEVEL": "warning"}
+    with subprocess.Popen(command, env=environment(**quiet | variables), stderr=stderr) as process:
         try:
-            _wait_until_ready(url, process)
-            yield url
+            wait_until_listening(port, process)
+            yield process
         finally:
             process.terminate()
 
 
-def _wait_until_ready(url, process):
-    with httpx.Client() as http:
-        for _ in range(3000):
-            assert process.poll() is None, "the service exited"
-            try:
-                http.get(f"{url}/health/ready").raise_for_status()
-                return
-            except httpx.TransportError:
-                time.sleep(0.02)
-    raise TimeoutError("the service did not become ready")
+@contextmanager
+def serving(**variables):
+    """Yields the service's URL."""
+    with service_process(port := free_port(), **variables):
+        yield f"http://127.0.0.1:{port}"
+
+
+def wait_until_listening(port, process):
+    for _ in range(3000):
+        assert process.poll() is None, "the process exited"
+        try:
+            socket.create_connection(("127.0.0.1", port)).close()
+            return
+        except ConnectionError:
+            time.sleep(0.02)
+    raise TimeoutError("the process did not start to listen")
+
+
+def memory_bytes(process, field):
+    """On Linux: VmRSS now, or VmHWM at the peak."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", status)[1])

@@ -31,6 +31,14 @@ def one_row(**columns):
     return pa.table({name: [value] for name, value in columns.items()})
 
 
+def at_most(limit):
+    def reserve(size):
+        if size > limit:
+            raise LimitError
+
+    return reserve
+
+
 GOOD = {"float64": [1.0, 2.0], "shape": [2]}
 
 
@@ -42,6 +50,30 @@ def test_round_trip(dtype, shape):
     np.testing.assert_array_equal(decoded["a"], tensor, strict=True)
     np.testing.assert_array_equal(decoded["b"], tensor.T, strict=True)
     assert decoded["a"].flags.writeable
+
+
+def test_random_sets_of_tensors_round_trip_whether_or_not_their_framing_is_known():
+    rng = np.random.default_rng(1)
+    for _ in range(300):
+        specs = [
+            (
+                f"t{n}",
+                list(BY_DTYPE)[rng.integers(len(BY_DTYPE))],
+                rng.integers(0, 5, rng.integers(4)),
+            )
+            for n in range(rng.integers(4))
+        ]
+        for _ in range(3):
+            tensors = {
+                name: rng.integers(0, 99, tuple(shape)).astype(dtype)
+                for name, dtype, shape in specs
+            }
+            body = b"".join(arrow.encode(tensors))
+            assert pa.ipc.open_stream(body).read_all().column_names == list(tensors)
+            decoded = arrow.decode(as_body(body))
+            assert list(decoded) == list(tensors)
+            for name, tensor in tensors.items():
+                np.testing.assert_array_equal(decoded[name], tensor, strict=True)
 
 
 def test_pyarrow_reads_the_documented_layout():
@@ -72,7 +104,7 @@ def test_reads_what_other_writers_send(compression):
     ("table", "error", "message"),
     [
         (pa.table({"x": [GOOD, GOOD]}), MalformedBodyError, "2 rows"),
-        (one_row(x="text"), MalformedBodyError, "column 'x' has type 'string'"),
+        (one_row(x="text"), DtypeError, "column 'x' has type 'string'"),
         (one_row(x={"float64": [1.0]}), MalformedBodyError, "column 'x' has type"),
         (one_row(x={"float128": [1.0], "shape": [1]}), DtypeError, "unknown dtype 'float128'"),
         (one_row(x={"float32": [1.0], "shape": [1]}), DtypeError, "its values are 'double'"),
@@ -104,9 +136,9 @@ def test_decompression_is_limited(version):
     with pa.ipc.new_stream(sink, zeros.schema, options=options) as writer:
         writer.write_batch(zeros, custom_metadata=legacy)
     body = as_body(sink.getvalue())
-    assert arrow.decode(body, most_bytes=9 << 20)["x"].size == 1 << 20
+    assert arrow.decode(body, at_most(9 << 20))["x"].size == 1 << 20
     with pytest.raises(LimitError):
-        arrow.decode(body, most_bytes=1 << 20)
+        arrow.decode(body, at_most(1 << 20))
 
 
 @pytest.mark.parametrize("compression", [None, "zstd"])
@@ -122,7 +154,7 @@ def test_damage_never_escapes_as_another_exception(compression):
             body = as_body(intact)
             body[position] ^= flip
             try:
-                for tensor in arrow.decode(body, most_bytes=1 << 20).values():
+                for tensor in arrow.decode(body, at_most(1 << 20)).values():
                     tensor.tobytes()
             except RequestError:
                 refused += 1

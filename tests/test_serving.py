@@ -39,7 +39,8 @@ def test_only_probes_and_the_static_description_are_open(strict_url):
     for key in (None, "wrong"):
         with Client(strict_url, key) as gw, pytest.raises(gradwire.AuthenticationError):
             gw.standard_gamma_grad(1, 1)
-    assert httpx.get(f"{strict_url}/v1/ops").status_code == 401
+    for method, path in [("GET", "/v1/ops"), ("GET", "/metrics"), ("POST", "/v1/batch")]:
+        assert httpx.request(method, strict_url + path).status_code == 401
     for path in ("/health/live", "/health/ready", "/docs", "/openapi.json"):
         assert httpx.get(strict_url + path).is_success
 
@@ -47,9 +48,9 @@ def test_only_probes_and_the_static_description_are_open(strict_url):
 def test_limits(strict_url):
     with Client(strict_url, KEY) as gw:
         with pytest.raises(gradwire.LimitError, match="the limit is 100000"):
-            gw.standard_gamma_grad(np.ones(3_000_000), 1)
+            gw.add_backward(np.ones(3_000_000), np.ones(3_000_000), 1)
         with pytest.raises(gradwire.LimitError, match="the limit is 200000"):
-            gw.standard_gamma_grad(np.ones((200, 1)), np.ones(200))
+            gw.multinomial([1, 2], num_samples=30_000, replacement=True)
         assert gw.standard_gamma_grad(1, 0) == 0
 
 
@@ -67,7 +68,7 @@ def stalled_upload(url):
 
 
 def test_a_full_queue_refuses_until_a_stalled_upload_times_out(strict_url):
-    with Client(strict_url, KEY) as gw, stalled_upload(strict_url) as connection:
+    with Client(strict_url, KEY, retries=0) as gw, stalled_upload(strict_url) as connection:
         with pytest.raises(gradwire.OverloadedError):
             gw.standard_gamma_grad(1, 0)
         assert b" 400 " in connection.recv(1000)
@@ -120,6 +121,7 @@ def test_concurrent_callers_get_their_own_answers(url, local):
             {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": 0},
             "no GPU can be used",
         ),
+        (["--ssl-certfile", __file__], {}, "the TLS files cannot be used"),
         ([], {"GRADWIRE_THREADS": "many"}, "threads: Input should be a valid integer"),
     ],
 )
@@ -149,7 +151,7 @@ def test_client_faults_are_typed():
     with pytest.raises(ConfigurationError) as caught:
         Client(api_key="secret\n")
     assert "secret" not in str(caught.value)
-    gw = Client(f"http://127.0.0.1:{free_port()}")
+    gw = Client(f"http://127.0.0.1:{free_port()}", retries=2)
     with pytest.raises(gradwire.TransportError, match=r"^beta_grad: ConnectError"):
         gw.beta_grad(1, 1, 0.5)
     gw.close()

@@ -1,9 +1,11 @@
 """The Python client of gradwire, a service for exact and fast batched gradients."""
 
+from .batch import Batch, Pending
 from .errors import (
     ArgumentError,
     AuthenticationError,
     ConfigurationError,
+    DeadlineError,
     DomainError,
     DtypeError,
     GradwireError,
@@ -30,10 +32,12 @@ __all__ = [
     "AsyncClient",
     "AuthenticationError",
     "Backward",
+    "Batch",
     "BetaGrad",
     "BetaRsample",
     "Client",
     "ConfigurationError",
+    "DeadlineError",
     "DomainError",
     "DoubleBackward",
     "DtypeError",
@@ -47,6 +51,7 @@ __all__ = [
     "MediaTypeError",
     "OptionError",
     "OverloadedError",
+    "Pending",
     "ProductBackward",
     "RequestError",
     "ServerError",

@@ -11,12 +11,15 @@ import inspect
 import secrets
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from types import FunctionType, MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from .errors import ArgumentError, GradwireError, OptionError, quoted
 from .parameters import Query, as_input, as_option, expanded, option_text
 from .shapes import ShapeRule, binary, broadcast
 from .tensors import Array, as_array, with_weak_numbers
+
+if TYPE_CHECKING:
+    from .batch import Pending
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -42,6 +45,13 @@ class AsyncCaller(Caller):
     """A client whose ops are coroutines."""
 
     async def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
+        raise NotImplementedError
+
+
+class DeferringCaller(Caller):
+    """One whose ops return results that are still to come."""
+
+    def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
         raise NotImplementedError
 
 
@@ -90,13 +100,19 @@ class Op(Generic[Parameters, Result]):
         self._blocking, self._asynchronous = blocking, asynchronous
 
     @overload
-    def __get__(self, client: None, owner: type) -> Op[Parameters, Result]: ...
+    def __get__(self, client: tuple[Any, ...] | None, owner: type) -> Op[Parameters, Result]:
+        """To mypy, a NamedTuple's field is a class attribute too."""
+
     @overload
     def __get__(self, client: BlockingCaller, owner: type) -> Callable[Parameters, Result]: ...
     @overload
     def __get__(
         self, client: AsyncCaller, owner: type
     ) -> Callable[Parameters, Coroutine[Any, Any, Result]]: ...
+    @overload
+    def __get__(
+        self, client: DeferringCaller, owner: type
+    ) -> Callable[Parameters, Pending[Result]]: ...
     def __get__(self, client: object, owner: type) -> Any:
         if client is None:
             return self

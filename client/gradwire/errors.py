@@ -1,6 +1,7 @@
 """Every failure that gradwire reports. A `code` is stable, and is the same over HTTP."""
 
 from reprlib import Repr
+from typing import Any
 
 
 class GradwireError(Exception):
@@ -8,6 +9,10 @@ class GradwireError(Exception):
 
     code = "error"
     status = 500
+
+    def __init__(self, *message: object, **members: Any) -> None:
+        super().__init__(*message)
+        self.members = members  # More of them for the problem's JSON, for programs to act on.
 
 
 class RequestError(GradwireError):
@@ -92,6 +97,13 @@ class OverloadedError(GradwireError):
 
     code = "overloaded"
     status = 503
+
+
+class DeadlineError(GradwireError):
+    """The call's deadline passed, and its work was stopped."""
+
+    code = "deadline_exceeded"
+    status = 504
 
 
 class ServerError(GradwireError):

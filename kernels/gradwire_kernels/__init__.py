@@ -6,6 +6,7 @@ from .elementwise import ops as _elementwise
 from .elementwise.ops import BinaryCall, BinaryOp, Tensor
 from .engine import Engine
 from .gradients import ops as _gradients
+from .interruption import InterruptedCallError, stopping_on
 from .linalg import ops as _linalg
 from .linalg.ops import MatrixCall, MatrixOp, Operand
 from .op import Bound, Call, Op, OutOfDomainError, Output, RefusedError
@@ -27,6 +28,7 @@ __all__ = [
     "CpuEngine",
     "DeviceUnavailableError",
     "Engine",
+    "InterruptedCallError",
     "MatrixCall",
     "MatrixOp",
     "Op",
@@ -36,4 +38,5 @@ __all__ = [
     "RefusedError",
     "Tensor",
     "open_engine",
+    "stopping_on",
 ]

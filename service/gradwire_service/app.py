@@ -1,8 +1,6 @@
 """The HTTP routes."""
 
-import difflib
-import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache
 from http import HTTPStatus
@@ -10,119 +8,102 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
-from gradwire import AuthenticationError, GradwireError, ServerError, UnknownOpError
-from gradwire.declaration import Op
+from gradwire import GradwireError, OverloadedError, ServerError
 from gradwire.errors import quoted
 from gradwire.ops import OPS
 
 from . import catalogue
-from .forms import Forms
+from .admission import Budget
+from .calls import Calls
+from .endpoints import BatchEndpoint, OpEndpoint, authenticate
+from .metrics import Metrics
 from .runner import Runner
+from .scheduler import Scheduler
 from .settings import ServiceSettings
-from .transport import PartsResponse, error_response, problem, read_body
-from .validation import checked_options
-from .worker import Worker
-
-
-def _find_op(name: str) -> Op[..., Any]:
-    if name not in OPS:
-        similar = difflib.get_close_matches(name[:80], OPS, n=1)
-        hint = f"did you mean {similar[0]}?" if similar else "GET /v1/ops lists them"
-        raise UnknownOpError(f"there is no op {quoted(name)}; {hint}")
-    return OPS[name]
-
-
-class _Service:
-    def __init__(self, settings: ServiceSettings) -> None:
-        self._settings = settings
-        self._runner = Runner(settings)
-        self._forms = Forms(settings)
-        self._worker = Worker(settings.queue_size)
-
-    @asynccontextmanager
-    async def lifespan(self, app: FastAPI) -> AsyncIterator[None]:
-        yield
-        self._worker.close()
-
-    def _authenticate(self, request: Request) -> None:
-        if self._settings.api_key is None:
-            return
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        expected = self._settings.api_key.get_secret_value().encode()
-        matches = secrets.compare_digest(given.encode("latin-1"), expected)
-        if scheme.lower() != "bearer" or not matches:
-            raise AuthenticationError("send the API key as the header Authorization: Bearer <key>")
-
-    async def call_op(self, request: Request) -> Response:
-        self._authenticate(request)
-        op = _find_op(request.path_params["name"])
-        try:
-            return await self._answer(op, request)
-        except GradwireError as error:
-            return error_response(op.named_in(error))
-
-    async def _answer(self, op: Op[..., Any], request: Request) -> Response:
-        form = self._forms.for_content_type(request.headers.get("content-type", ""))
-        given = request.query_params
-        options = checked_options(op, op.seeded({name: given.getlist(name) for name in given}))
-        headers = {"Gradwire-Seed": str(options["seed"])} if "seed" in options else {}
-
-        def job() -> list[memoryview]:
-            tensors = form.decode(body, op.whole_inputs) if body.size else {}
-            outputs = self._runner.run(op, tensors, options, form.max_output_bytes)
-            named = zip(op.outputs, outputs, strict=True)
-            return form.encode({name: output for name, output in named if output is not None})
-
-        with self._worker.place_in_queue():
-            body = await read_body(request, form.max_body_bytes, self._settings.read_timeout)
-            return PartsResponse(await self._worker.run(job), form.media_type, headers)
-
-    def list_ops(self, request: Request) -> dict[str, Any]:
-        """Every op, with its inputs, shapes, dtypes, options and outputs."""
-        self._authenticate(request)
-        ops = [catalogue.describe(op) for op in OPS.values()]
-        engine = self._runner.engine
-        return {"device": engine.device, "device_name": engine.device_name, "ops": ops}
-
-
-async def _live() -> dict[str, str]:
-    """The process is up."""
-    return {"status": "live"}
-
-
-async def _ready() -> dict[str, str]:
-    """The service takes calls. An op compiles on its first use, if it is not in the cache."""
-    return {"status": "ready"}
+from .transport import error_reply, problem
 
 
 async def _as_problem(request: Request, error: Exception) -> Response:
     if isinstance(error, GradwireError):
-        return error_response(error)
+        return error_reply(error).as_response()
     if not isinstance(error, HTTPException):
-        return error_response(ServerError("the service failed; its log has the cause"))
+        return error_reply(ServerError("the service failed; its log has the cause")).as_response()
     detail = f"{error.detail}: {request.method} {quoted(request.scope['path'])}"
-    response = problem(error.status_code, HTTPStatus(error.status_code).name.lower(), detail)
-    response.headers.update(error.headers or {})
-    return response
+    code = HTTPStatus(error.status_code).name.lower()
+    return problem(error.status_code, code, detail).as_response(error.headers)
 
 
-def create_app(settings: ServiceSettings) -> FastAPI:
-    service = _Service(settings)
-    app = FastAPI(
+class _App(FastAPI):
+    """Hands a call to its endpoint at once, as the layers on the way cost more than small ops."""
+
+    op_endpoint: OpEndpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_call = scope.get("method") == "POST" and scope["path"].rpartition("/")[0] == "/v1/ops"
+        await (self.op_endpoint if is_call else super().__call__)(scope, receive, send)
+
+
+def create_app(settings: ServiceSettings, is_stopping: Callable[[], bool] = bool) -> FastAPI:
+    runner, budget = Runner(settings), Budget(settings.max_memory_bytes, settings.queue_size)
+    metrics = Metrics(runner.engine, budget)
+    scheduler = Scheduler(runner, metrics)
+    shared = settings, budget, metrics, Calls(settings, runner, scheduler)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        scheduler.close()
+
+    app = _App(
         title="gradwire",
         summary="Exact, fast batched gradients over Arrow and JSON.",
         version=version("gradwire"),
-        lifespan=service.lifespan,
+        lifespan=lifespan,
         redoc_url=None,
         exception_handlers=dict.fromkeys((GradwireError, HTTPException, Exception), _as_problem),
     )
-    # One plain route serves every op: matching a route for each would cost more than small ops do.
-    app.add_route("/v1/ops/{name}", service.call_op, methods=["POST"], include_in_schema=False)
-    app.get("/v1/ops", tags=["service"])(service.list_ops)
-    app.get("/health/live", tags=["service"], name="live")(_live)
-    app.get("/health/ready", tags=["service"], name="ready")(_ready)
+    app.op_endpoint = OpEndpoint(*shared)
+    app.router.routes[:0] = [
+        Route(path, endpoint, methods=["POST"], include_in_schema=False)
+        for path, endpoint in [
+            ("/v1/ops/{name}", app.op_endpoint),
+            ("/v1/batch", BatchEndpoint(*shared)),
+        ]
+    ]
+
+    @app.get("/v1/ops", tags=["service"])
+    def list_ops(request: Request) -> dict[str, Any]:
+        """The device, and every op, with its inputs, shapes, dtypes, options and outputs."""
+        authenticate(settings, request)
+        ops = [catalogue.describe(op) for op in OPS.values()]
+        return {
+            "device": runner.engine.device,
+            "device_name": runner.engine.device_name,
+            "ops": ops,
+        }
+
+    @app.get("/metrics", tags=["service"], response_class=Response)
+    async def read_metrics(request: Request) -> Response:
+        """For Prometheus."""
+        authenticate(settings, request)
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/health/live", tags=["service"])
+    async def live() -> dict[str, str]:
+        """The process is up."""
+        return {"status": "live"}
+
+    @app.get("/health/ready", tags=["service"])
+    async def ready() -> dict[str, str]:
+        """The service takes calls. After SIGTERM this fails, while the calls in hand finish."""
+        if is_stopping():
+            raise OverloadedError("the service is stopping")
+        return {"status": "ready"}
 
     @cache
     def openapi() -> dict[str, Any]:

@@ -90,7 +90,8 @@ def openapi_path(op: Op[..., Any]) -> dict[str, Any]:
         ],
         "requestBody": {
             "required": bool(required),
-            "content": _content(inputs, required, example=op.example),
+            "content": _content(inputs, required, example=op.example)
+            | {arrow.FILE_MEDIA_TYPE: _ARROW_BODY},
         },
         "responses": {
             "200": {

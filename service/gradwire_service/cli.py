@@ -7,28 +7,33 @@ from importlib.metadata import version
 from typing import Any
 
 from gradwire import ConfigurationError
+from gradwire.ops import OPS
 
 from .extras import needing_server_extra
-
-# Longer than clients and proxies keep a connection, so that they are the ones to close it.
-_KEEP_ALIVE_SECONDS = 75
 
 
 def _serve(**flags: Any) -> None:
     with needing_server_extra():
-        import uvicorn
-
-        from .app import create_app
+        from .serve import serve
         from .settings import ServiceSettings
 
-    settings = ServiceSettings.load(**flags)
-    uvicorn.run(
-        create_app(settings),
-        host=settings.host,
-        port=settings.port,
-        access_log=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-    )
+    serve(ServiceSettings.load(**flags))
+
+
+def _warm(ops: list[str], dtypes: list[str], **flags: Any) -> None:
+    with needing_server_extra():
+        from .settings import ComputeSettings
+        from .warm import warm
+
+    if unknown := [name for name in ops if name not in OPS]:
+        raise ConfigurationError(f"there is no op {unknown[0]!r}; `gradwire ops` lists them")
+    warm(ComputeSettings.load(**flags), ops or list(OPS), dtypes)
+
+
+def _list_ops() -> None:
+    for name, op in OPS.items():
+        options = ["*", *op.options] if op.options else []
+        print(f"{name}({', '.join([*op.inputs, *options])}) -> {', '.join(op.outputs)}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,8 +48,17 @@ def _parser() -> argparse.ArgumentParser:
     serve.set_defaults(command=_serve)
     serve.add_argument("--host", help="default: 127.0.0.1; beyond loopback it needs a key")
     serve.add_argument("--port", type=int, help="default: 8000")
-    serve.add_argument("--device", choices=["auto", "cpu", "cuda"], help="default: auto")
-    serve.add_argument("--threads", type=int, help="threads per call; default: the usable CPUs")
+    serve.add_argument("--ssl-certfile", help="serve HTTPS with this certificate")
+    serve.add_argument("--ssl-keyfile", help="the certificate's private key")
+    warm = commands.add_parser("warm", help="compile ahead of time, into the cache")
+    warm.set_defaults(command=_warm)
+    warm.add_argument("ops", nargs="*", metavar="OP", help="default: all")
+    floats = ["float32", "float64"]
+    warm.add_argument("--dtypes", nargs="+", choices=floats, default=floats, help="default: both")
+    for each in (serve, warm):
+        each.add_argument("--device", choices=["auto", "cpu", "cuda"], help="default: auto")
+        each.add_argument("--threads", type=int, help="default: the usable CPUs")
+    commands.add_parser("ops", help="list the ops").set_defaults(command=_list_ops)
     return parser
 
 

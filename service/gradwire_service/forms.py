@@ -1,34 +1,67 @@
 """The forms that a request's body may take. A reply has the form of its request."""
 
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from gradwire import MediaTypeError, arrow
+from gradwire import LimitError, MediaTypeError, arrow
+from gradwire.arrow.decode import Reserve
+from gradwire.declaration import Op
 from gradwire.errors import quoted
 from gradwire.tensors import Array
 
 from . import json_form
 from .settings import ServiceSettings
 
+# In memory, a JSON text is Python objects on the way in and on the way out.
+_JSON_OBJECT_BYTES_PER_BYTE = 32
+_JSON_BYTES_PER_ELEMENT = 96
+
 
 @dataclass(frozen=True)
 class Form:
-    media_type: str
-    decode: Callable[[Array, Container[str]], dict[str, Array]]
+    media_type: str  # Of the reply.
+    decode: Callable[[Array, Reserve, Op[..., Any]], dict[str, Array]]
     encode: Callable[[Mapping[str, Array]], list[memoryview]]
     max_body_bytes: int
     max_output_bytes: float = math.inf
+    encoded_bytes_per_element: int = 0
+
+    def is_slow_to_encode(self, size: int) -> bool:
+        return size * self.encoded_bytes_per_element > 1 << 20
+
+
+def _from_json(body: Array, reserve: Reserve, op: Op[..., Any]) -> dict[str, Array]:
+    reserve(_JSON_OBJECT_BYTES_PER_BYTE * body.size)
+    return json_form.decode(body, op.whole_inputs)
 
 
 class Forms:
     def __init__(self, settings: ServiceSettings) -> None:
         most, most_json = settings.max_body_bytes, settings.max_json_bytes
-        forms = [
-            Form(arrow.MEDIA_TYPE, lambda body, _: arrow.decode(body, most), arrow.encode, most),
-            Form(json_form.MEDIA_TYPE, json_form.decode, json_form.encode, most_json, most_json),
-        ]
-        self._by_media_type = {form.media_type: form for form in forms}
+        most_decoded = settings.max_decoded_bytes or most
+
+        def from_arrow(body: Array, reserve: Reserve, op: Op[..., Any]) -> dict[str, Array]:
+            decoded = 0
+
+            def within_limit(size: int) -> None:
+                nonlocal decoded
+                if (decoded := decoded + size) > most_decoded:
+                    raise LimitError(
+                        f"the body decodes to {decoded} bytes or more; the limit is {most_decoded}"
+                    )
+                reserve(size)
+
+            return arrow.decode(body, within_limit, op.inputs, reserve)
+
+        self.arrow = Form(arrow.MEDIA_TYPE, from_arrow, arrow.encode, most)
+        limits = most_json, most_json, _JSON_BYTES_PER_ELEMENT
+        self._by_media_type = {
+            arrow.MEDIA_TYPE: self.arrow,
+            arrow.FILE_MEDIA_TYPE: self.arrow,
+            json_form.MEDIA_TYPE: Form(json_form.MEDIA_TYPE, _from_json, json_form.encode, *limits),
+        }
 
     def for_content_type(self, content_type: str) -> Form:
         """With no Content-Type, as when a sampler is called with no body, the form is JSON."""

@@ -1,8 +1,11 @@
 """The client that needs no server."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from gradwire import DtypeError
+from gradwire.batch import Batch, outcome_of
 from gradwire.declaration import BlockingCaller, Op
 from gradwire.ops import Ops
 from gradwire.parameters import Query
@@ -39,7 +42,14 @@ class LocalClient(Ops, BlockingCaller):
         return as_array(name, value, whole) if resident is None else resident
 
     def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
-        return op.result(self._runner.run(op, tensors, checked_options(op, query)))
+        job = self._runner.prepare(op, tensors, checked_options(op, query))
+        return op.result(self._runner.run(job))
+
+    @contextmanager
+    def batch(self) -> Iterator[Batch]:
+        """Collects calls, and runs them when the block ends."""
+        yield (batch := Batch(self))
+        batch._send(lambda calls: [outcome_of(self._call, *call) for call in calls])
 
     def close(self) -> None:
         """There is nothing to release; this lets a LocalClient stand in for a Client."""

@@ -2,17 +2,33 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gradwire_kernels as kernels
 from gradwire import ConfigurationError, LimitError
 from gradwire.declaration import Op
 from gradwire.tensors import Array
 
-from .plans import plan
+from .plans import Planned, plan
+from .plans.cost import Cost
 from .settings import ComputeSettings
 
 _STREAM_OPTIONS = ("seed", "offset")
+
+
+class Job(NamedTuple):
+    """A call that is valid, as far as can be told without its values."""
+
+    op: Op[..., Any]
+    planned: Planned
+    tensors: Mapping[str, Array]
+    options: Mapping[str, Any]
+
+    @property
+    def cost(self) -> Cost:
+        planned = self.planned
+        planned.cost = planned.cost or planned.plan.cost(self.tensors, self.options)
+        return planned.cost
 
 
 class Runner:
@@ -21,32 +37,41 @@ class Runner:
             self.engine = kernels.open_engine(settings.device, settings.threads)
         except kernels.DeviceUnavailableError as error:
             raise ConfigurationError(f"device: no GPU can be used: {error}") from None
-        self.max_output_bytes = settings.max_output_bytes
+        self._serial_engine = kernels.CpuEngine(1) if self.engine.device == "cpu" else self.engine
+        self._max_output_bytes = settings.max_output_bytes
 
-    def run(
+    def prepare(
         self,
         op: Op[..., Any],
         tensors: Mapping[str, Array],
         options: Mapping[str, Any],
         max_output_bytes: float = math.inf,
-    ) -> Sequence[Array | None]:
+    ) -> Job:
         """`options` are as `checked_options` gives them."""
         if op.complete:
             tensors, options = dict(tensors), dict(options)
             op.complete(tensors, options)
         varying = _STREAM_OPTIONS if "seed" in options else ()
-        planned, size = plan(
+        planned = plan(
             op,
             tuple([(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]),
             tuple([item for item in options.items() if item[0] not in varying]),
         )
-        limit = min(max_output_bytes, self.max_output_bytes)
+        size, limit = planned.output_bytes, min(max_output_bytes, self._max_output_bytes)
         if size > limit:
-            shape = planned.outputs[0][0]
-            raise LimitError(f"a result of shape {shape} takes {size} bytes; the limit is {limit}")
+            shape = planned.plan.outputs[0][0]
+            message = f"a result of shape {shape} takes {size} bytes; the limit is {limit}"
+            raise LimitError(message, size=size, limit=limit)
+        return Job(op, planned, tensors, options)
+
+    def run(self, job: Job, in_this_thread: bool = False) -> Sequence[Array | None]:
+        _, planned, tensors, options = job
+        engine = self._serial_engine if in_this_thread else self.engine
         try:
-            return self.engine.execute(lambda: planned.run(self.engine, tensors, options), tensors)
+            outputs = engine.execute(lambda: planned.plan.run(engine, tensors, options), tensors)
         except MemoryError:
-            raise LimitError(
-                f"there is no {self.engine.device} memory for results of {size} bytes"
-            ) from None
+            size = planned.output_bytes
+            message = f"there is no {engine.device} memory for results of {size} bytes"
+            raise LimitError(message) from None
+        planned.has_run = True
+        return outputs

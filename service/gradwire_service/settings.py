@@ -4,10 +4,20 @@ import ipaddress
 from typing import Any, Literal, Self
 
 import joblib
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic import (
+    Field,
+    FilePath,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gradwire import ConfigurationError
+from gradwire.tensors import MAX_RANK
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -39,8 +49,19 @@ class ServiceSettings(ComputeSettings):
     api_key: SecretStr | None = None
     max_body_bytes: PositiveInt = 2 * GIB
     max_json_bytes: PositiveInt = 16 * MIB
+    max_decoded_bytes: PositiveInt | None = None  # Else max_body_bytes.
+    max_memory_bytes: PositiveInt = 8 * GIB
+    max_rank: int = Field(default=MAX_RANK, ge=0, le=MAX_RANK)
+    max_work_seconds: PositiveFloat = 3600
     queue_size: PositiveInt = 256
     read_timeout: PositiveFloat = 30
+    deadline: PositiveFloat | None = None
+    drain_delay: NonNegativeInt = 1
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    ssl_certfile: FilePath | None = None
+    ssl_keyfile: FilePath | None = None
+    ssl_keyfile_password: SecretStr | None = None
+    ssl_ca_certs: FilePath | None = None
 
     @model_validator(mode="after")
     def _needs_key_beyond_loopback(self) -> Self:
@@ -48,6 +69,8 @@ class ServiceSettings(ComputeSettings):
             raise ConfigurationError(
                 f"host {self.host!r} may be reachable from other machines: set GRADWIRE_API_KEY"
             )
+        if not self.ssl_certfile and (self.ssl_keyfile or self.ssl_ca_certs):
+            raise ConfigurationError("ssl_keyfile and ssl_ca_certs need ssl_certfile")
         return self
 
 

@@ -1,8 +1,9 @@
-"""Tensors as an Arrow stream: one row, with a `struct{<dtype>: list, shape: list}` per tensor."""
+"""Tensors as Arrow. They are written in tensor form, and read in that or in table form."""
 
-from .decode import decode
+from .decode import decode, decode_familiar
 from .encode import encode, slices
 
 MEDIA_TYPE = "application/vnd.apache.arrow.stream"
+FILE_MEDIA_TYPE = "application/vnd.apache.arrow.file"
 
-__all__ = ["MEDIA_TYPE", "decode", "encode", "slices"]
+__all__ = ["FILE_MEDIA_TYPE", "MEDIA_TYPE", "decode", "decode_familiar", "encode", "slices"]

@@ -1,17 +1,23 @@
 """Writes tensors as an Arrow stream, without copying their elements."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
 
+from ..dtypes import Dtype
 from ..errors import DtypeError
+from ..shapes import Shape
 from ..tensors import Array
+from .decode import decode
+from .framing import Framing
 from .storage import BY_DTYPE, Storage
 
 _COPIED_BELOW = 1 << 15
-_SLICE = 1 << 20
+_FRAMED_BELOW = 4 << 20
+_SLICE = 2 << 20
 
 
 class _Parts:
@@ -57,13 +63,35 @@ def _column(name: str, tensor: Array) -> pa.Array:
     return pa.Array.from_buffers(column_type, 1, [None], children=children)
 
 
-def encode(tensors: Mapping[str, Array]) -> list[memoryview]:
-    """The stream in parts, of which the large ones are views of the tensors."""
+def _written(tensors: Mapping[str, Array]) -> list[memoryview]:
     batch = pa.record_batch([_column(*item) for item in tensors.items()], names=list(tensors))
     sink = _Parts()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
     return [memoryview(part).cast("B") for part in sink.parts]
+
+
+@lru_cache(maxsize=256)
+def _framing(*specs: tuple[str, Dtype, Shape]) -> Framing | None:
+    blanks = {name: np.zeros(shape, dtype) for name, dtype, shape in specs}
+    body = np.frombuffer(b"".join(_written(blanks)), np.uint8)
+    return Framing.of(body, decode(body))
+
+
+@lru_cache(maxsize=256)
+def _uses(*specs: tuple[str, Dtype, Shape]) -> Iterator[int]:
+    return itertools.count()
+
+
+def encode(tensors: Mapping[str, Array]) -> list[memoryview]:
+    """The stream in parts, of which the large ones are views of the tensors."""
+    size = sum([array.nbytes for array in tensors.values()])
+    specs = [(name, array.dtype, array.shape) for name, array in tensors.items()]
+    # Learning a framing costs more than writing once, so wait to see the shapes again.
+    if size >= _FRAMED_BELOW or not (framing := next(_uses(*specs)) and _framing(*specs)):
+        return _written(tensors)
+    parts = framing.around(tensors.values())
+    return [memoryview(b"".join(parts))] if size < 2 * _COPIED_BELOW else parts
 
 
 def slices(parts: Iterable[memoryview]) -> Iterator[memoryview]:

@@ -1,11 +1,14 @@
 """Shares pieces of work between the calling thread and a process-wide pool of helpers."""
 
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
+
+from ..interruption import until_stopped
 
 Piece = TypeVar("Piece")
 
@@ -26,10 +29,11 @@ def for_each(work: Callable[[Piece], None], pieces: Iterable[Piece], threads: in
     The caller works too, so a call finishes even when other calls keep every helper busy.
     """
     waiting = deque(pieces)
+    turns = until_stopped(itertools.repeat(None))
 
     def drain() -> None:
         try:
-            while True:
+            for _ in turns:
                 try:
                     piece = waiting.popleft()
                 except IndexError:

@@ -8,6 +8,7 @@ from typing import Any
 from ..blocks import Extent, compute_block, extents
 from ..elementwise.ops import BinaryCall, BinaryOp
 from ..engine import Results
+from ..interruption import until_stopped
 from ..linalg.batches import Launch, run_in_pieces
 from ..linalg.ops import MatrixCall, MatrixOp
 from ..op import Array, Call, Op, Shape
@@ -62,7 +63,8 @@ class CudaEngine:
         items, inputs = math.prod(call.batch), [on_device(self._gpu, x) for x in inputs]
         outputs = [self.empty((items, *row), dtype) for dtype, row in call.outputs]
         longest = max(math.prod(call.row), math.prod(call.outputs[0].row))
-        for extent in extents(call.batch, max(1, _PIECE_ELEMENTS // longest)) if items else ():
+        most = max(1, _PIECE_ELEMENTS // longest)
+        for extent in until_stopped(extents(call.batch, most) if items else ()):
             block = CudaBlock(self._gpu, call, options, extent.start)
             compute_block(op, call, block, extent, inputs, outputs)
             block.check()

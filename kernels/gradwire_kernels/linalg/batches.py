@@ -8,6 +8,7 @@ import numpy as np
 from ..blocks import Extent, block_of
 from ..elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ..engine import Engine
+from ..interruption import until_stopped
 from ..op import Array, Shape
 from ..simd.emit import FLOAT64
 from ..simd.memory import CACHE_LINE
@@ -57,7 +58,7 @@ def run_in_pieces(
     if op.fault:
         faults = engine.empty((items,), dtype)
         flags = [engine.zeros((1, CACHE_LINE // dtype.itemsize), dtype)]
-    for extent, launch in pieces() if items else ():
+    for extent, launch in until_stopped(pieces() if items else ()):
         part, count = slice(extent.start, extent.stop), extent.stop - extent.start
         given = [
             block_of(x, batch, each.core, extent, dtype)

@@ -9,6 +9,9 @@ from ..simd.emit import Dtype
 from . import determinants, orthogonal, packing, triangular
 from .program import View
 
+# Up to this side, no engine's method depends on the size of the batch, so neither do the bits.
+SAME_METHOD_UP_TO = 12
+
 
 class MatrixOp(NamedTuple):
     """`build(program, *inputs, **options)` records the op, and returns its outputs."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -14,6 +15,7 @@ from gradwire.tensors import Array
 from ..validation import check_tensors
 from .binary import BinaryPlan
 from .blockwise import BlockwisePlan
+from .cost import Cost
 from .matrices import MatrixPlan
 
 
@@ -21,9 +23,23 @@ class Plan(Protocol):
     @property
     def outputs(self) -> Sequence[tuple[Shape, Dtype]]: ...
 
+    @property
+    def mergeable(self) -> bool:
+        """Whether like calls keep their bits when they are stacked along a new first axis."""
+
+    def cost(self, tensors: Mapping[str, Array], options: Mapping[str, Any]) -> Cost: ...
+
     def run(
         self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Mapping[str, Any]
     ) -> Sequence[Array | None]: ...
+
+
+@dataclass(eq=False)
+class Planned:
+    plan: Plan
+    output_bytes: int
+    cost: Cost | None = None
+    has_run: bool = False  # And so is compiled.
 
 
 @lru_cache(maxsize=4096)
@@ -31,8 +47,8 @@ def plan(
     op: Op[..., Any],
     specs: tuple[tuple[str, Dtype, Shape], ...],
     options: tuple[tuple[str, Any], ...],
-) -> tuple[Plan, int]:
-    """The plan and its results' bytes. Cached, so leave out options that vary, such as the seed."""
+) -> Planned:
+    """Cached, so leave out options that vary, such as the seed."""
     check_tensors(op, {name: (dtype, shape) for name, dtype, shape in specs})
     dtypes = {name: dtype for name, dtype, _ in specs}
     shapes = {name: shape for name, _, shape in specs}
@@ -45,6 +61,5 @@ def plan(
     else:
         planned = BlockwisePlan(op, kernel, dtypes, shapes, dict(options))
     # An empty axis does not excuse the others: NumPy could not even describe such an array.
-    return planned, sum(
-        math.prod(filter(None, shape)) * dtype.itemsize for shape, dtype in planned.outputs
-    )
+    sizes = (math.prod(filter(None, shape)) * dtype.itemsize for shape, dtype in planned.outputs)
+    return Planned(planned, sum(sizes))

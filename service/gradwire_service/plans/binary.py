@@ -1,5 +1,6 @@
 """The plan of an elementwise op or one of its backward passes."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,10 @@ from gradwire.declaration import Op
 from gradwire.dtypes import FLOAT64, Dtype, promote
 from gradwire.shapes import Options, Shapes, shaped_like
 from gradwire.tensors import Array
+
+from .cost import Cost
+
+_MOST_TILE_BYTES = 4 << 20
 
 
 def _gradient_dtype(own: Dtype, promoted: Dtype) -> Dtype:
@@ -50,6 +55,18 @@ class BinaryPlan:
             aligned["out"], promoted, tuple(tensor for _, tensor in self._inputs), tuple(outputs)
         )
         self.outputs = [tensor for tensor in outputs if tensor]
+        # The order of a sum depends on all the shapes.
+        self.mergeable = options["axis"] is None and (
+            not kernel.order or len(set(shapes.values())) == 1
+        )
+
+    def cost(self, tensors: Mapping[str, Array], options: Options) -> Cost:
+        call = self._call
+        passes = len(tensors) + len(self.outputs)
+        per_element = 2e-10 * passes * (1 + 4 * self._kernel.is_wide(call.dtype))
+        per_element *= 5 if call.dtype.kind == "c" else 1
+        tiles = min(math.prod(call.shape) * passes * 32, _MOST_TILE_BYTES)
+        return Cost(math.prod(call.shape) * per_element, 0, tiles)
 
     def run(
         self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options

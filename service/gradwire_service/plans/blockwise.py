@@ -1,5 +1,6 @@
 """The plan of an op that maps formulas over a batch: a sampler or a distribution gradient."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,10 @@ from gradwire.dtypes import Dtype, promote_to_float
 from gradwire.shapes import Options, Shapes
 from gradwire.tensors import Array
 
+from .cost import Cost
 from .domains import bounds, check_domains, refusal
+
+_BYTES_PER_ELEMENT = 48  # Of a block's temporaries.
 
 
 def _holding_whole_numbers(dtype: Dtype) -> Dtype:
@@ -50,12 +54,23 @@ class BlockwisePlan:
             bounds=bounds(op),
         )
         self.outputs = [(batch + output_row, result)] * len(op.outputs)
+        self.mergeable = "seed" not in op.options
+
+    def _inputs(self, tensors: Mapping[str, Array]) -> list[Array]:
+        return [tensors[n] if n in tensors else self._defaults[n] for n in self._op.inputs]
+
+    def cost(self, tensors: Mapping[str, Array], options: Options) -> Cost:
+        call, items = self._call, math.prod(self._call.batch)
+        longest = max(math.prod(call.row), math.prod(call.outputs[0].row))
+        grain = self._kernel.grain(call, self._inputs(tensors), options)
+        # A grain takes 100 us. A row too long for one is timed by its elements.
+        seconds = items * (1e-4 / grain if grain else longest * 1e-8)
+        return Cost(seconds, 0, min(items, 4 * grain + 1) * longest * _BYTES_PER_ELEMENT)
 
     def run(
         self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options
     ) -> list[Array]:
-        op, call = self._op, self._call
-        inputs = [tensors[name] if name in tensors else self._defaults[name] for name in op.inputs]
+        op, call, inputs = self._op, self._call, self._inputs(tensors)
         if 0 in call.batch:
             # No kernel will run, so none will look at the values.
             check_domains(op, call, [*map(engine.to_host, inputs)])

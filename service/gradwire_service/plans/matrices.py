@@ -1,5 +1,6 @@
 """The plan of a linear algebra op."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,16 @@ from gradwire.declaration import Op
 from gradwire.dtypes import Dtype, promote_to_float
 from gradwire.shapes import Options, Shapes
 from gradwire.tensors import Array, element
+from gradwire_kernels.cpu.matrices.launch import BLAS_TAKES_TURNS_FROM
+from gradwire_kernels.linalg.ops import SAME_METHOD_UP_TO
 
+from .cost import Cost
 from .stacking import stacking
 
 _MOST_LISTED = 50
+_PIECE_ENTRIES = 1 << 22
+_LANES = 8
+_SLOWER = {"syevd": 10, "gelqf": 3, "det_backward": 3}  # Than a product.
 
 
 class MatrixPlan:
@@ -28,7 +35,7 @@ class MatrixPlan:
         options: Options,
     ) -> None:
         batches: Batches = op.shapes(shapes, options)
-        self._kernel = kernel
+        self._kernel, self._name = kernel, op.name
         self._subject = next((name for name in ("a", "factor", "l", "w") if name in op.inputs), "")
 
         self._batches, self._stacking = batches, stacking(batches)
@@ -48,6 +55,25 @@ class MatrixPlan:
             tuple(item for item in options.items() if item[0] not in ("axis", "errors")),
         )
         self.outputs = [(part.batch + part.core, self._call.dtype) for part in batches.outputs]
+        self.mergeable = (
+            self._call.longest_side <= SAME_METHOD_UP_TO
+            and options.get("axis", -2) == -2
+            and all(part.batch == batches.batch for part in batches.inputs.values())
+        )
+
+    def cost(self, tensors: Mapping[str, Array], options: Options) -> Cost:
+        call, items = self._call, math.prod(self._call.batch)
+        entries, matrices = sum(call.sizes), [each for each in call.cores if len(each) == 2]
+        # Each entry is moved, and unless the op only packs, takes part in a row's products.
+        row = min(map(min, matrices)) if matrices and self._kernel.lanes_up_to else 0
+        seconds = items * entries * (5e-10 + row * 2e-11 * _SLOWER.get(self._name, 1))
+        held = min(items * entries, max(entries, _PIECE_ENTRIES))
+        summed = sum(math.prod(x.batch + x.core) for x in call.outputs if x.batch != call.batch)
+        lanes = _LANES if call.longest_side <= self._kernel.lanes_up_to else 1
+        temporaries, may_wait = 24 * entries * lanes, call.longest_side >= BLAS_TAKES_TURNS_FROM
+        if items == 1:
+            return Cost(seconds, temporaries, 0, may_wait)
+        return Cost(seconds, 16 * (held + summed), temporaries, may_wait)
 
     def run(
         self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options

@@ -16,6 +16,7 @@ from .layout import Layout
 
 _CHUNK_BYTES = 24 << 10  # Of arrays and temporaries, to stay in the first-level cache.
 _TASK_BYTES = 64 << 10
+BLAS_TAKES_TURNS_FROM = 32  # Below this side, BLAS uses no threads whatever its setting.
 _BLAS_THREADS_FROM = 200  # The side at which threads within one matrix pay.
 
 
@@ -37,6 +38,7 @@ class Launch:
         self._job = driver.Job(
             workers, items, chunk, tasks, program.step_count, program.steps, workspace_bytes
         )
+        self._limits_blas = program.uses_blas and longest >= BLAS_TAKES_TURNS_FROM
         self._program, self._threads, self._work = program, threads, routine(driver.work)
 
     def __call__(self, arrays: Sequence[Array]) -> None:
@@ -49,7 +51,7 @@ class Launch:
             places += address(array), array.nbytes // job.items * (len(array) == job.items)
         zeros = [0] * (2 * driver.MOST_PLACES - len(places) + job.workers)
         table = np.array([*job, *places, *zeros], INT64)
-        if not program.uses_blas:
+        if not self._limits_blas:
             run_together(self._work, 0, table, job.workers, self._threads)
             return
         with blas_threads(self._blas_threads):

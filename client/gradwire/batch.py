@@ -1,0 +1,66 @@
+"""Calls that are collected, and then sent together."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from .declaration import Caller, DeferringCaller, Op
+from .errors import GradwireError, RequestError
+from .ops import Ops
+from .parameters import Query
+from .tensors import Array
+
+Result = TypeVar("Result")
+
+
+class Call(NamedTuple):
+    op: Op[..., Any]
+    tensors: dict[str, Array]
+    query: Query
+
+
+class Pending(Generic[Result]):
+    """The result of one call in a batch."""
+
+    def __init__(self) -> None:
+        self._outcome: Any = RequestError("a batch's results come once its `with` block has ended")
+
+    def result(self) -> Result:
+        """Raises this call's own error, if it failed."""
+        if isinstance(self._outcome, GradwireError):
+            raise self._outcome
+        return self._outcome  # type: ignore[no-any-return]
+
+
+class Batch(Ops, DeferringCaller):
+    """Has a client's methods. Each returns a `Pending`, and copies the tensors that it is given."""
+
+    def __init__(self, client: Caller) -> None:
+        self._client = client
+        self._calls: list[Call] = []
+        self._pending: list[Pending[Any]] | None = []
+
+    def _as_tensor(self, name: str, value: Any, whole: bool) -> Array:
+        # The caller may well refill one buffer for each call.
+        return self._client._as_tensor(name, value, whole).copy()
+
+    def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Pending[Any]:
+        if self._pending is None:
+            raise RequestError("this batch has already been sent")
+        self._calls.append(Call(op, tensors, query))
+        self._pending.append(Pending())
+        return self._pending[-1]
+
+    def _send(self, send: Callable[[Sequence[Call]], Iterable[Any]]) -> None:
+        """`send` gives each call's result or error."""
+        calls, pending, self._calls, self._pending = self._calls, self._pending or [], [], None
+        for call, each, outcome in zip(calls, pending, send(calls), strict=True):
+            failed = isinstance(outcome, GradwireError)
+            each._outcome = call.op.named_in(outcome) if failed else outcome
+
+
+def outcome_of(work: Callable[..., Any], *arguments: Any) -> Any:
+    """The result, or the error."""
+    try:
+        return work(*arguments)
+    except GradwireError as error:
+        return error

@@ -1,0 +1,153 @@
+"""Requests to one service, with retries. Every call is a pure function, so any may be repeated."""
+
+import json
+import random
+import re
+import ssl
+import time
+import urllib.request
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+
+import httpx
+import numpy as np
+
+from .. import arrow
+from ..buffers import BodyBuffer
+from ..errors import (
+    ConfigurationError,
+    GradwireError,
+    LimitError,
+    ServerError,
+    TransportError,
+    error_class,
+    quoted,
+)
+from ..tensors import Array
+from .transport import Body, DirectTransport, Flight
+
+_CONNECT_TIMEOUT = 10.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 30.0
+_RETRIED_STATUSES = (502, 503)
+_RETRIED_FAILURES = (httpx.NetworkError, httpx.RemoteProtocolError, httpx.ConnectTimeout)
+
+# Not the module's own generator, whose state belongs to the caller.
+_jitter = random.SystemRandom()
+
+
+def reported_error(status: int, body: Array) -> GradwireError:
+    try:
+        members = json.loads(body.tobytes())
+        kind, detail = error_class(members.pop("code")) or GradwireError, members.pop("detail")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        text = f"HTTP {status}: {quoted(body.tobytes().decode(errors='replace'))}"
+        return LimitError(text) if status == LimitError.status else ServerError(text)
+    return kind(detail, **members)
+
+
+def _checked_url(base_url: str) -> httpx.URL:
+    try:
+        url = httpx.URL(base_url)
+    except httpx.InvalidURL as error:
+        raise ConfigurationError(f"base_url is invalid: {error}") from None
+    if url.scheme not in ("http", "https"):
+        raise ConfigurationError("base_url must start with http:// or https://")
+    return url
+
+
+def _body(response: httpx.Response) -> Array:
+    body = BodyBuffer(0)
+    for chunk in response.iter_raw():
+        if isinstance(chunk, memoryview):
+            return np.frombuffer(chunk, np.uint8)
+        body.append(chunk)
+    return body.finish()
+
+
+def _is_bad_certificate(error: Exception) -> bool:
+    return isinstance(error.__cause__, ssl.SSLCertVerificationError)
+
+
+class Session:
+    def __init__(
+        self,
+        base_url: str,
+        api_key: str | None,
+        timeout: float | None,
+        retries: int,
+        verify: ssl.SSLContext | bool,
+    ) -> None:
+        # Checked here because a bad header, and so the key, would be quoted in the error.
+        if api_key and not re.fullmatch(r"[!-~]([ -~]*[!-~])?", api_key):
+            raise ConfigurationError("api_key must be printable ASCII, with no space at either end")
+        url = _checked_url(base_url)
+        self._address, self._retries = url.netloc.decode(), max(0, retries)
+        self._headers = [(b"Host", url.netloc)]
+        if api_key:
+            self._headers.append((b"Authorization", f"Bearer {api_key}".encode()))
+        self._url = lru_cache(1024)(
+            lambda target: url.copy_with(raw_path=url.raw_path.rstrip(b"/") + target.encode())
+        )
+        waits = httpx.Timeout(timeout, connect=min(timeout or _CONNECT_TIMEOUT, _CONNECT_TIMEOUT))
+        proxies = urllib.request.getproxies().keys() & {url.scheme, "all"}
+        self._http: httpx.Client | DirectTransport
+        if url.userinfo or (proxies and not urllib.request.proxy_bypass(url.host)):
+            self._http = httpx.Client(timeout=waits, verify=verify)
+            self._send: Callable[..., httpx.Response] = partial(self._http.send, stream=True)
+        else:
+            tls = httpx.create_ssl_context(verify) if url.scheme == "https" else None
+            self._http = DirectTransport(url, tls, waits)
+            self._send = self._http.handle_request
+        self.is_closed = False
+
+    def post(
+        self,
+        target: str,
+        parts: Sequence[memoryview],
+        flight: Flight,
+        media_type: str = arrow.MEDIA_TYPE,
+    ) -> Array:
+        """The body of a successful reply."""
+        size = str(sum(map(len, parts))).encode()
+        headers = [
+            *self._headers,
+            (b"Content-Type", media_type.encode()),
+            (b"Content-Length", size),
+        ]
+        for attempt in range(self._retries + 1):
+            if self.is_closed:
+                raise TransportError("the client is closed")
+            request = httpx.Request(
+                "POST",
+                self._url(target),
+                headers=headers,
+                stream=Body(arrow.slices(parts)),
+                extensions={"flight": flight},
+            )
+            # The first retry is at once, as an idle connection may just have been closed.
+            pause = _FIRST_PAUSE * 2 ** (attempt - 1) if attempt else 0
+            last = attempt == self._retries
+            try:
+                response = self._send(request)
+                try:
+                    body = _body(response)
+                finally:
+                    response.close()
+            except httpx.HTTPError as error:
+                hopeless = not isinstance(error, _RETRIED_FAILURES) or _is_bad_certificate(error)
+                if last or hopeless or flight.abandoned:
+                    cause = f"{type(error).__name__} talking to {self._address}: {error}"
+                    raise TransportError(cause) from error
+            else:
+                if response.status_code == httpx.codes.OK:
+                    return body
+                if last or flight.abandoned or response.status_code not in _RETRIED_STATUSES:
+                    raise reported_error(response.status_code, body)
+                asked = response.headers.get("Retry-After", "")
+                pause = max(pause, int(asked) if asked.isdecimal() else 0)
+            time.sleep(min(pause, _LONGEST_PAUSE) * _jitter.uniform(1, 1.5))
+        raise AssertionError("the last attempt returns or raises")
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._http.close()
