@@ -68,3 +68,12 @@ def gw(request, local):
             client = AsyncClient(request.getfixturevalue("url"))
             yield Awaited(client, runner)
             runner.run(client.aclose())
+
+
+@pytest.fixture(scope="session", params=["local", "sync"])
+def gw_blocking(request, local):
+    if request.param == "local":
+        yield local
+    else:
+        with Client(request.getfixturevalue("url")) as client:
+            yield client

@@ -45,5 +45,16 @@ def test_the_example_finds_the_exact_optimum(url):
     np.testing.assert_allclose(fitted, exact, atol=0.05)
 
 
+@pytest.mark.parametrize(
+    ("script", "least_gain"), [("gaussian_processes", 20), ("variational", 1), ("laplace", 100)]
+)
+def test_an_example_of_programs_improves_its_fit_and_plots_it(url, tmp_path, script, least_gain):
+    plot = tmp_path / "plot.png"
+    output = output_of(f"examples/{script}.py", url, "--rows=600", f"--plot={plot}")
+    before, after = map(float, re.search(r"from (\S+) to (\S+)", output).groups())
+    assert before - after > least_gain
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_op_reference_is_current():
     assert (ROOT / "docs/ops.md").read_text() == output_of("docs/make_reference.py")

@@ -12,20 +12,24 @@ from .errors import (
     LimitError,
     MalformedBodyError,
     MediaTypeError,
+    NotHeldError,
     OptionError,
     OverloadedError,
+    ProgramError,
     RequestError,
     ServerError,
     ShapeError,
     TransportError,
     UnknownOpError,
 )
+from .held import Handle
 from .http import AsyncClient, Client
 from .ops.arguments import Tensor
 from .ops.elementwise import Backward, DoubleBackward, TripleBackward
 from .ops.gradients import BetaGrad
 from .ops.linalg import Eigen, GemmBackward, Lq, ProductBackward, Slogdet
 from .ops.sampling import BetaRsample, GammaRsample
+from .program import Program
 
 __all__ = [
     "ArgumentError",
@@ -45,14 +49,18 @@ __all__ = [
     "GammaRsample",
     "GemmBackward",
     "GradwireError",
+    "Handle",
     "LimitError",
     "Lq",
     "MalformedBodyError",
     "MediaTypeError",
+    "NotHeldError",
     "OptionError",
     "OverloadedError",
     "Pending",
     "ProductBackward",
+    "Program",
+    "ProgramError",
     "RequestError",
     "ServerError",
     "ShapeError",

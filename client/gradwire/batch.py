@@ -1,10 +1,11 @@
 """Calls that are collected, and then sent together."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from .declaration import Caller, DeferringCaller, Op
 from .errors import GradwireError, RequestError
+from .held import Handle
 from .ops import Ops
 from .parameters import Query
 from .tensors import Array
@@ -12,8 +13,18 @@ from .tensors import Array
 Result = TypeVar("Result")
 
 
+class Target(Protocol):
+    """What is called: an op, or one way of running a program."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def outputs(self) -> tuple[str, ...]: ...
+    def result(self, outputs: Sequence[Array | None]) -> Any: ...
+
+
 class Call(NamedTuple):
-    op: Op[..., Any]
+    op: Target
     tensors: dict[str, Array]
     query: Query
 
@@ -41,7 +52,8 @@ class Batch(Ops, DeferringCaller):
 
     def _as_tensor(self, name: str, value: Any, whole: bool) -> Array:
         # The caller may well refill one buffer for each call.
-        return self._client._as_tensor(name, value, whole).copy()
+        tensor = self._client._as_tensor(name, value, whole)
+        return tensor if isinstance(value, Handle) else tensor.copy()
 
     def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Pending[Any]:
         if self._pending is None:
@@ -55,7 +67,7 @@ class Batch(Ops, DeferringCaller):
         calls, pending, self._calls, self._pending = self._calls, self._pending or [], [], None
         for call, each, outcome in zip(calls, pending, send(calls), strict=True):
             failed = isinstance(outcome, GradwireError)
-            each._outcome = call.op.named_in(outcome) if failed else outcome
+            each._outcome = outcome.named(call.op.name) if failed else outcome
 
 
 def outcome_of(work: Callable[..., Any], *arguments: Any) -> Any:

@@ -14,6 +14,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from .errors import ArgumentError, GradwireError, OptionError, quoted
+from .held import Handle
 from .parameters import Query, as_input, as_option, expanded, option_text
 from .shapes import ShapeRule, binary, broadcast
 from .tensors import Array, as_array, with_weak_numbers
@@ -31,7 +32,7 @@ Completion = Callable[[dict[str, Array], dict[str, Any]], None]
 
 class Caller:
     def _as_tensor(self, name: str, value: Any, whole: bool) -> Array:
-        return as_array(name, value, whole)
+        return value.array if type(value) is Handle else as_array(name, value, whole)
 
 
 class BlockingCaller(Caller):
@@ -88,14 +89,14 @@ class Op(Generic[Parameters, Result]):
             try:
                 return client._call(self, *self._bind(client, arguments, keywords))
             except GradwireError as error:
-                raise self.named_in(error) from error.__cause__
+                raise error.named(self.name) from error.__cause__
 
         @functools.wraps(declared)
         async def asynchronous(client: AsyncCaller, /, *arguments: Any, **keywords: Any) -> Any:
             try:
                 return await client._call(self, *self._bind(client, arguments, keywords))
             except GradwireError as error:
-                raise self.named_in(error) from error.__cause__
+                raise error.named(self.name) from error.__cause__
 
         self._blocking, self._asynchronous = blocking, asynchronous
 
@@ -135,10 +136,10 @@ class Op(Generic[Parameters, Result]):
         declared.__doc__ = doc
         return Op(declared, self.shapes, self.example, dtype, complete, dtypes)
 
-    def _bind(
-        self, client: Caller, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[dict[str, Array], Query]:
-        """Sort a call's arguments into tensors and options. The service checks the rest."""
+    def sorted_arguments(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[dict[str, Any], Query]:
+        """A call's tensors and options. The service checks the rest."""
         if len(arguments) > len(self.inputs):
             expected = ", ".join(self.inputs)
             raise ArgumentError(f"takes the tensors {expected}, but got {len(arguments)}")
@@ -158,7 +159,18 @@ class Op(Generic[Parameters, Result]):
             for name, value in tensors.items()
             if value is not None or self.inputs[name].required
         }
-        whole = self.whole_inputs
+        return given, query
+
+    def parsed(self, query: Query) -> dict[str, Any]:
+        try:
+            return {name: self.options[name].parse(texts) for name, texts in query.items()}
+        except ValueError:
+            raise OptionError(f"an option has the wrong type: {quoted(query)}") from None
+
+    def _bind(
+        self, client: Caller, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[dict[str, Array], Query]:
+        (given, query), whole = self.sorted_arguments(arguments, keywords), self.whole_inputs
         arrays = {name: client._as_tensor(name, x, name in whole) for name, x in given.items()}
         return with_weak_numbers(arrays, given, whole, self.shapes is binary), self.seeded(query)
 
@@ -171,12 +183,6 @@ class Op(Generic[Parameters, Result]):
     def result(self, outputs: Sequence[Array | None]) -> Any:
         """One output bare, several as the declared NamedTuple."""
         return outputs[0] if len(outputs) == 1 else self._result_type(*outputs)
-
-    def named_in(self, error: GradwireError) -> GradwireError:
-        """The error, with its message starting with this op's name."""
-        if not str(error).startswith(f"{self.name}: "):
-            error.args = (f"{self.name}: {error}",)
-        return error
 
 
 def op(

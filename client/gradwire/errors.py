@@ -1,7 +1,7 @@
 """Every failure that gradwire reports. A `code` is stable, and is the same over HTTP."""
 
 from reprlib import Repr
-from typing import Any
+from typing import Any, Self
 
 
 class GradwireError(Exception):
@@ -13,6 +13,12 @@ class GradwireError(Exception):
     def __init__(self, *message: object, **members: Any) -> None:
         super().__init__(*message)
         self.members = members  # More of them for the problem's JSON, for programs to act on.
+
+    def named(self, name: str) -> Self:
+        """This error, with its message starting with the name of what was called."""
+        if not str(self).startswith(f"{name}: "):
+            self.args = (f"{name}: {self}",)
+        return self
 
 
 class RequestError(GradwireError):
@@ -62,6 +68,20 @@ class DomainError(RequestError):
 
     code = "invalid_value"
     status = 422
+
+
+class ProgramError(RequestError):
+    """A function cannot be traced, a graph is not valid, or a derivative is not supported."""
+
+    code = "invalid_program"
+    status = 422
+
+
+class NotHeldError(RequestError):
+    """The service does not hold a tensor that the call names. Send it along with the call."""
+
+    code = "not_held"
+    status = 409
 
 
 class MalformedBodyError(RequestError):

@@ -88,12 +88,21 @@ class Option:
     def repeats(self) -> bool:
         return get_origin(next(iter(get_args(self.parsed_as)), None)) is tuple
 
+    def parse(self, texts: list[str]) -> Any:
+        """Enough for a client to work out shapes. The service makes the strict check."""
+        if self.repeats:
+            return tuple(text if text.isidentifier() else int(text) for text in texts if text)
+        kind = getattr(self.parsed_as, "__origin__", self.parsed_as)
+        if kind is bool:
+            return bool(("false", "true", "0", "1").index(texts[0].lower()) % 2)
+        return kind(texts[0]) if kind in (int, float) else texts[0]
+
 
 # Options as the query string holds them. Every client makes this, so all parse alike.
 Query = dict[str, list[str]]
 
 
-def _dtype_name(value: Any) -> str:
+def dtype_name(value: Any) -> str:
     if str(value).startswith("torch."):
         return str(value).removeprefix("torch.")
     try:
@@ -105,7 +114,7 @@ def _dtype_name(value: Any) -> str:
 def option_text(name: str, option: Option, value: Any) -> list[str]:
     """An empty sequence is one empty string, so that it differs from an option left out."""
     if name == "dtype":
-        return [_dtype_name(value)]
+        return [dtype_name(value)]
     if option.repeats and np.iterable(value) and not isinstance(value, str):
         return [str(item) for item in value] or [""]
     return [str(value)]

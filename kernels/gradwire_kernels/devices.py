@@ -26,7 +26,7 @@ def _gpu_engine() -> CudaEngine:
         from .cuda.gpu import Gpu
 
         engine = CudaEngine(Gpu())
-        (out,) = engine.execute(lambda: engine.run_binary(BinaryOp("add", 0), call, (x, x)), {})
+        (out,) = engine.execute(lambda: engine.run_binary(BinaryOp("add", 0), call, (x, x)))
     except ModuleNotFoundError as error:
         raise DeviceUnavailableError(f'{error}; pip install "gradwire[cuda]"') from error
     except Exception as error:  # The driver, CuPy and NVVM each have a tree of their own.

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from .elementwise.ops import BinaryCall, BinaryOp
 from .linalg.ops import MatrixCall, MatrixOp
 from .op import Array, Call, Op, Shape
+from .programs.steps import Backend
 from .simd.emit import Dtype
 
 Results = Sequence[Array | None]
@@ -20,11 +21,24 @@ class Engine(Protocol):
     @property
     def device_name(self) -> str: ...
 
+    @property
+    def threads(self) -> int:
+        """How many of the host's may share one call."""
+
+    @property
+    def serial(self) -> "Engine":
+        """The same, using only the thread that calls it."""
+
+    @property
+    def backend(self) -> Backend: ...
+
     def adopt(self, value: Any) -> Array | None:
         """A view of another library's array, if that is on this device and not the host."""
 
-    def execute(self, work: Callable[[], Results], inputs: Mapping[str, Array]) -> Results:
-        """Runs one call to its end. The results are on the host unless some input was not."""
+    def execute(self, work: Callable[[], Results], stay_on_device: bool = False) -> Results:
+        """Runs one call to its end."""
+
+    def to_device(self, array: Array) -> Array: ...
 
     def to_host(self, array: Array) -> Array: ...
 

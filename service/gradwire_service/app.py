@@ -20,7 +20,7 @@ from gradwire.ops import OPS
 from . import catalogue
 from .admission import Budget
 from .calls import Calls
-from .endpoints import BatchEndpoint, OpEndpoint, authenticate
+from .endpoints import BatchEndpoint, CallEndpoint, TensorsEndpoint, authenticate
 from .metrics import Metrics
 from .runner import Runner
 from .scheduler import Scheduler
@@ -41,16 +41,16 @@ async def _as_problem(request: Request, error: Exception) -> Response:
 class _App(FastAPI):
     """Hands a call to its endpoint at once, as the layers on the way cost more than small ops."""
 
-    op_endpoint: OpEndpoint
+    call_endpoint: CallEndpoint
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_call = scope.get("method") == "POST" and scope["path"].rpartition("/")[0] == "/v1/ops"
-        await (self.op_endpoint if is_call else super().__call__)(scope, receive, send)
+        await (self.call_endpoint if is_call else super().__call__)(scope, receive, send)
 
 
 def create_app(settings: ServiceSettings, is_stopping: Callable[[], bool] = bool) -> FastAPI:
     runner, budget = Runner(settings), Budget(settings.max_memory_bytes, settings.queue_size)
-    metrics = Metrics(runner.engine, budget)
+    metrics = Metrics(runner, budget)
     scheduler = Scheduler(runner, metrics)
     shared = settings, budget, metrics, Calls(settings, runner, scheduler)
 
@@ -67,11 +67,13 @@ def create_app(settings: ServiceSettings, is_stopping: Callable[[], bool] = bool
         redoc_url=None,
         exception_handlers=dict.fromkeys((GradwireError, HTTPException, Exception), _as_problem),
     )
-    app.op_endpoint = OpEndpoint(*shared)
+    app.call_endpoint = CallEndpoint(*shared)
     app.router.routes[:0] = [
         Route(path, endpoint, methods=["POST"], include_in_schema=False)
         for path, endpoint in [
-            ("/v1/ops/{name}", app.op_endpoint),
+            ("/v1/ops/{name}", app.call_endpoint),
+            ("/v1/program", app.call_endpoint),
+            ("/v1/tensors", TensorsEndpoint(*shared)),
             ("/v1/batch", BatchEndpoint(*shared)),
         ]
     ]

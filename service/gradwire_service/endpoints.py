@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import logging
 import math
 import re
@@ -30,7 +31,7 @@ from gradwire.ops import OPS
 from gradwire.tensors import Array
 
 from .admission import Budget, Reservation
-from .calls import Call, Calls, Finish, Parts, find_op, options_in
+from .calls import Call, Calls, Finish, Parts, find_op, parse_query
 from .forms import Forms
 from .logs import log
 from .metrics import Metrics
@@ -40,6 +41,7 @@ from .transport import Reply, error_reply, read_body
 Result = TypeVar("Result")
 
 _USABLE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_CALLED = {*OPS, "program"}
 _WATCHED_AFTER_SECONDS = 0.02
 
 
@@ -117,7 +119,7 @@ class Endpoint:
             fields = {"request_id": visit.headers["x-request-id"], "op": name}
             log.error("the call failed", exc_info=error, extra={"fields": fields})
             error = ServerError("the service failed; its log has the cause")
-        return error_reply(OPS[name].named_in(error) if name in OPS else error), error.code
+        return error_reply(error.named(name) if name in _CALLED else error), error.code
 
     async def body(self, visit: Visit, most_bytes: int) -> Array:
         visit.reservation.take_place()
@@ -162,18 +164,28 @@ class Endpoint:
                 watcher.cancel()
 
 
-class OpEndpoint(Endpoint):
+class CallEndpoint(Endpoint):
     async def answer(self, visit: Visit) -> Reply:
-        op = find_op(visit.request.scope["path"].rpartition("/")[2])
-        visit.name = op.name
+        path = visit.request.scope["path"]
+        op = None if path == "/v1/program" else find_op(path.rpartition("/")[2])
+        visit.name = op.name if op else "program"
         form = self._forms.for_content_type(visit.request.headers.get("content-type", ""))
-        options = options_in(op, visit.query)
+        options, held = parse_query(op, visit.query)
         if "seed" in options:
             visit.headers["gradwire-seed"] = str(options["seed"])
         body = await self.body(visit, form.max_body_bytes)
-        finish, quick = self._calls.start(Call(op, options, form, body, visit.reservation))
+        finish, quick = self._calls.start(Call(op, options, held, form, body, visit.reservation))
         parts = await (finish() if quick else self.while_wanted(visit, finish))
         return Reply(200, form.media_type, parts)
+
+
+class TensorsEndpoint(Endpoint):
+    async def answer(self, visit: Visit) -> Reply:
+        visit.name = "put"
+        form = self._forms.for_content_type(visit.request.headers.get("content-type", ""))
+        body = await self.body(visit, form.max_body_bytes)
+        ids = await self._calls.hold(form, body, visit.reservation)
+        return Reply(200, "application/json", [memoryview(json.dumps(ids).encode())])
 
 
 class BatchEndpoint(Endpoint):
@@ -189,11 +201,11 @@ class BatchEndpoint(Endpoint):
         def start(label: str, body: Array) -> tuple[str, Finish | Exception]:
             name, _, query = label.partition("?")
             try:
-                op = find_op(name)
-                call = Call(op, options_in(op, query), form, body, visit.reservation)
+                op = None if name == "program" else find_op(name)
+                call = Call(op, *parse_query(op, query), form, body, visit.reservation)
                 return name, self._calls.start(call, only_if_quick=visit.query == "quick")[0]
             except Exception as error:
-                return name if name in OPS else "unknown", error
+                return name if name in _CALLED else "unknown", error
 
         async def frame(name: str, finish: Finish | Exception) -> tuple[str, Parts]:
             try:

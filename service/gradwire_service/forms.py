@@ -22,7 +22,7 @@ _JSON_BYTES_PER_ELEMENT = 96
 @dataclass(frozen=True)
 class Form:
     media_type: str  # Of the reply.
-    decode: Callable[[Array, Reserve, Op[..., Any]], dict[str, Array]]
+    decode: Callable[[Array, Reserve, Op[..., Any] | None], dict[str, Array]]
     encode: Callable[[Mapping[str, Array]], list[memoryview]]
     max_body_bytes: int
     max_output_bytes: float = math.inf
@@ -32,9 +32,9 @@ class Form:
         return size * self.encoded_bytes_per_element > 1 << 20
 
 
-def _from_json(body: Array, reserve: Reserve, op: Op[..., Any]) -> dict[str, Array]:
+def _from_json(body: Array, reserve: Reserve, op: Op[..., Any] | None) -> dict[str, Array]:
     reserve(_JSON_OBJECT_BYTES_PER_BYTE * body.size)
-    return json_form.decode(body, op.whole_inputs)
+    return json_form.decode(body, op.whole_inputs if op else None)
 
 
 class Forms:
@@ -42,7 +42,7 @@ class Forms:
         most, most_json = settings.max_body_bytes, settings.max_json_bytes
         most_decoded = settings.max_decoded_bytes or most
 
-        def from_arrow(body: Array, reserve: Reserve, op: Op[..., Any]) -> dict[str, Array]:
+        def from_arrow(body: Array, reserve: Reserve, op: Op[..., Any] | None) -> dict[str, Array]:
             decoded = 0
 
             def within_limit(size: int) -> None:
@@ -53,7 +53,7 @@ class Forms:
                     )
                 reserve(size)
 
-            return arrow.decode(body, within_limit, op.inputs, reserve)
+            return arrow.decode(body, within_limit, op.inputs if op else (), reserve)
 
         self.arrow = Form(arrow.MEDIA_TYPE, from_arrow, arrow.encode, most)
         limits = most_json, most_json, _JSON_BYTES_PER_ELEMENT

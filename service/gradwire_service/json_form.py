@@ -59,15 +59,29 @@ def _tensor(name: str, value: Any, whole: bool) -> Array:
         raise DomainError(f"{name} holds an integer too large for float64") from None
 
 
-def decode(body: Array, whole: Container[str]) -> dict[str, Array]:
-    """Numbers become float64, except in the tensors named as `whole`."""
+def _program_tensor(name: str, value: Any) -> Array:
+    items, shape = _flatten(name, value)
+    if items and all(type(item) is bool for item in items):
+        return np.array(items).reshape(shape)
+    return _tensor(name, value, whole=all(type(item) is int for item in items))
+
+
+def decode(body: Array, whole: Container[str] | None) -> dict[str, Array]:
+    """Numbers become float64, except in the tensors named as `whole`.
+
+    With None it is a program's body. The graph becomes its text, and whole numbers stay whole.
+    """
     try:
         members = json.loads(body.tobytes(), object_pairs_hook=_without_duplicates)
     except (ValueError, RecursionError) as error:
         raise MalformedBodyError(f"the body is not valid JSON: {error}") from None
     if not isinstance(members, dict):
         raise MalformedBodyError("the body must be a JSON object, with a member for each tensor")
-    return {name: _tensor(name, value, name in whole) for name, value in members.items()}
+    if whole is not None:
+        return {name: _tensor(name, value, name in whole) for name, value in members.items()}
+    graph = {name: members.pop(name) for name in members.keys() & {"program"}}
+    texts = {name: np.frombuffer(json.dumps(x).encode(), np.uint8) for name, x in graph.items()}
+    return texts | {name: _program_tensor(name, value) for name, value in members.items()}
 
 
 def _nested(tensor: Array) -> Any:

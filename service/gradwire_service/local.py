@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from gradwire import DtypeError
-from gradwire.batch import Batch, outcome_of
+from gradwire import DtypeError, GradwireError
+from gradwire.batch import Batch, Target, outcome_of
 from gradwire.declaration import BlockingCaller, Op
+from gradwire.held import Handle, id_of
 from gradwire.ops import Ops
+from gradwire.ops.arguments import Tensor
 from gradwire.parameters import Query
-from gradwire.tensors import Array, as_array
+from gradwire.program import Compiler
+from gradwire.tensors import Array
 
+from .programs.plan import program_options
 from .runner import Runner
 from .settings import ComputeSettings, Device
 from .validation import checked_options
 
 
-class LocalClient(Ops, BlockingCaller):
+class LocalClient(Ops, BlockingCaller, Compiler):
     """The methods of `gradwire.Client`, run in the caller's thread. Threads may share one.
 
     A setting left out is read from GRADWIRE_<NAME>, or else has the service's default.
@@ -34,16 +38,36 @@ class LocalClient(Ops, BlockingCaller):
             ComputeSettings.load(device=device, threads=threads, max_output_bytes=max_output_bytes)
         )
 
+    @property
+    def device(self) -> str:
+        return self._runner.engine.device
+
     def _as_tensor(self, name: str, value: Any, whole: bool) -> Array:
         try:
             resident = self._runner.engine.adopt(value)
         except (ValueError, TypeError, BufferError) as error:
             raise DtypeError(f"{name} cannot be used: {error}") from None
-        return as_array(name, value, whole) if resident is None else resident
+        return super()._as_tensor(name, value, whole) if resident is None else resident
 
-    def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
-        job = self._runner.prepare(op, tensors, checked_options(op, query))
-        return op.result(self._runner.run(job))
+    def _call(self, op: Target, tensors: dict[str, Array], query: Query) -> Any:
+        runner, given, resident = self._runner, tensors, False
+        if runner.engine.device != "cpu":
+            resident = any(runner.engine.adopt(x) is not None for x in tensors.values())
+            ids = {name: held_id for name, x in tensors.items() if (held_id := id_of(x))}
+            tensors = tensors | {name: runner.store.hold(tensors[name], ids[name]) for name in ids}
+        try:
+            if isinstance(op, Op):
+                job = runner.prepare(op, tensors, checked_options(op, query))
+            else:
+                program_id = str(id_of(given["program"]))
+                job = runner.prepare_program(program_id, tensors, program_options(query))
+            return op.result(runner.run(job, stay_on_device=resident))
+        except GradwireError as error:
+            raise error.named(op.name) from error.__cause__
+
+    def put(self, tensor: Tensor) -> Handle:
+        """A copy that goes wherever a tensor does. On a GPU it stays there between calls."""
+        return Handle(self._runner.engine.to_host(self._as_tensor("the tensor", tensor, False)))
 
     @contextmanager
     def batch(self) -> Iterator[Batch]:

@@ -16,7 +16,8 @@ def _rank(job: Job) -> int:
 
 
 def can_merge(job: Job) -> bool:
-    return job.planned.plan.mergeable and _rank(job) < MAX_RANK
+    on_host = all(isinstance(tensor, np.ndarray) for tensor in job.tensors.values())
+    return job.planned.plan.mergeable and on_host and _rank(job) < MAX_RANK
 
 
 def merged(runner: Runner, jobs: Sequence[Job]) -> Job:
@@ -28,6 +29,7 @@ def merged(runner: Runner, jobs: Sequence[Job]) -> Job:
     for name, tensor in first.tensors.items():
         shape = (count, *[1] * (rank - tensor.ndim), *tensor.shape)
         stacked[name] = np.array([job.tensors[name] for job in jobs]).reshape(shape)
+    assert first.op
     return runner.prepare(first.op, stacked, first.options)
 
 

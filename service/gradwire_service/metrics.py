@@ -5,16 +5,15 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
-from gradwire_kernels import Engine
-
 from .admission import Budget
+from .runner import Runner
 
 _SECONDS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 
 
 class Metrics:
-    def __init__(self, engine: Engine, budget: Budget) -> None:
-        self.registry = CollectorRegistry()
+    def __init__(self, runner: Runner, budget: Budget) -> None:
+        self.registry, engine = CollectorRegistry(), runner.engine
         shared: dict[str, Any] = {"namespace": "gradwire", "registry": self.registry}
         ProcessCollector(registry=self.registry)
         Info("device", "Where ops run.", **shared).info(
@@ -33,6 +32,7 @@ class Metrics:
                 lambda: budget.requests,
             ),
             ("memory_reserved_bytes", "For admitted requests.", lambda: budget.bytes),
+            ("held_bytes", "Of held tensors and programs.", lambda: runner.store.entries.currsize),
             ("memory_budget_bytes", "The most that may be reserved.", lambda: budget.most_bytes),
         ]:
             Gauge(name, doc, **shared).set_function(read)

@@ -1,25 +1,36 @@
 """Validates a call and runs its kernels. The service and `LocalClient` both come through here."""
 
 import math
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 import gradwire_kernels as kernels
 from gradwire import ConfigurationError, LimitError
 from gradwire.declaration import Op
+from gradwire.program import Mode
 from gradwire.tensors import Array
 
 from .plans import Planned, plan
 from .plans.cost import Cost
+from .programs.document import build
+from .programs.executable import Executable
+from .programs.plan import ProgramPlan
 from .settings import ComputeSettings
+from .store import Store
 
 _STREAM_OPTIONS = ("seed", "offset")
+_PLANS_KEPT = 8  # For each program.
+_BYTES_PER_NODE, _BYTES_PER_STEP = 2 << 10, 32 << 10
 
 
 class Job(NamedTuple):
     """A call that is valid, as far as can be told without its values."""
 
-    op: Op[..., Any]
+    op: Op[..., Any] | None  # None for a program.
+    output_names: Sequence[str]
     planned: Planned
     tensors: Mapping[str, Array]
     options: Mapping[str, Any]
@@ -37,7 +48,7 @@ class Runner:
             self.engine = kernels.open_engine(settings.device, settings.threads)
         except kernels.DeviceUnavailableError as error:
             raise ConfigurationError(f"device: no GPU can be used: {error}") from None
-        self._serial_engine = kernels.CpuEngine(1) if self.engine.device == "cpu" else self.engine
+        self.store = Store(self.engine, settings.max_held_bytes)
         self._max_output_bytes = settings.max_output_bytes
 
     def prepare(
@@ -57,18 +68,57 @@ class Runner:
             tuple([(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]),
             tuple([item for item in options.items() if item[0] not in varying]),
         )
-        size, limit = planned.output_bytes, min(max_output_bytes, self._max_output_bytes)
+        return self._within_limit(Job(op, op.outputs, planned, tensors, options), max_output_bytes)
+
+    def prepare_program(
+        self,
+        program_id: str,
+        tensors: Mapping[str, Array],
+        options: Mapping[str, Any],
+        max_output_bytes: float = math.inf,
+        before_building: Callable[[], None] = lambda: None,
+    ) -> Job:
+        """The tensor named "program" is the graph's JSON. `options` are `program_options`."""
+        tensors, mode, wrt = dict(tensors), options["mode"], options["wrt"]
+        text = tensors.pop("program")
+        built_as: Mode = "hvp" if mode == "hessian" else mode
+        key = program_id, built_as, wrt
+        if (entry := self.store.get(key)) is None:
+            before_building()
+            built = build(self.engine.to_host(text).tobytes(), built_as, wrt)
+            entry = (
+                Executable(built, self.engine.backend),
+                LRUCache[Hashable, Planned](_PLANS_KEPT),
+                threading.Lock(),
+            )
+            size = len(built.graph.nodes) * _BYTES_PER_NODE + entry[0].step_count * _BYTES_PER_STEP
+            self.store.keep(key, entry, size + 8 * text.size)
+        executable, plans, lock = entry
+        specs = mode, *[(name, x.dtype, x.shape) for name, x in tensors.items()]
+        with lock:
+            if (planned := plans.get(specs)) is None:
+                plans[specs] = planned = Planned.of(ProgramPlan(executable, tensors, options))
+        assert isinstance(planned.plan, ProgramPlan)
+        job = Job(None, planned.plan.output_names, planned, tensors, options)
+        return self._within_limit(job, max_output_bytes)
+
+    def _within_limit(self, job: Job, max_output_bytes: float) -> Job:
+        size, limit = job.planned.output_bytes, min(max_output_bytes, self._max_output_bytes)
         if size > limit:
-            shape = planned.plan.outputs[0][0]
+            shape = job.planned.plan.outputs[0][0]
             message = f"a result of shape {shape} takes {size} bytes; the limit is {limit}"
             raise LimitError(message, size=size, limit=limit)
-        return Job(op, planned, tensors, options)
+        return job
 
-    def run(self, job: Job, in_this_thread: bool = False) -> Sequence[Array | None]:
-        _, planned, tensors, options = job
-        engine = self._serial_engine if in_this_thread else self.engine
+    def run(
+        self, job: Job, in_this_thread: bool = False, stay_on_device: bool = False
+    ) -> Sequence[Array | None]:
+        *_, planned, tensors, options = job
+        engine = self.engine.serial if in_this_thread else self.engine
         try:
-            outputs = engine.execute(lambda: planned.plan.run(engine, tensors, options), tensors)
+            outputs = engine.execute(
+                lambda: planned.plan.run(engine, tensors, options), stay_on_device
+            )
         except MemoryError:
             size = planned.output_bytes
             message = f"there is no {engine.device} memory for results of {size} bytes"

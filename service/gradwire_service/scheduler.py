@@ -87,7 +87,8 @@ class Scheduler:
         for waiting in queued.values():
             first = waiting[0][0]
             size = first.planned.output_bytes + sum([x.nbytes for x in first.tensors.values()])
-            most = _MOST_MERGED if size < _MERGED_BELOW_BYTES and can_merge(first) else 1
+            alike = len(waiting) > 1 and all(can_merge(job) for job, _ in waiting)
+            most = _MOST_MERGED if alike and size < _MERGED_BELOW_BYTES else 1
             for start in range(0, len(waiting), most):
                 self._launch(waiting[start : start + most])
 

@@ -32,6 +32,7 @@ class ComputeSettings(BaseSettings):
     # Unlike os.cpu_count, this one heeds a container's CPU quota.
     threads: int = Field(default_factory=joblib.cpu_count, ge=1, le=1024)
     max_output_bytes: PositiveInt = 4 * GIB
+    max_held_bytes: PositiveInt = 2 * GIB
 
     @classmethod
     def load(cls, **given: Any) -> Self:

@@ -8,11 +8,14 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, Self
 
-from ..batch import Batch, Call
-from ..declaration import AsyncCaller, BlockingCaller, Op
+from ..batch import Batch, Call, Target
+from ..declaration import AsyncCaller, BlockingCaller
 from ..errors import TransportError
+from ..held import Handle
 from ..ops import Ops
+from ..ops.arguments import Tensor
 from ..parameters import Query
+from ..program import Compiler
 from ..tensors import Array
 from .exchange import ALONE, Exchange, Sender
 from .gathering import GATHERED_BELOW_BYTES, Gatherer
@@ -23,7 +26,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 _MOST_THREADS = 64
 
 
-class _Remote(Ops):
+class _Remote(Ops, Compiler):
     def __init__(
         self,
         base_url: str = DEFAULT_URL,
@@ -62,7 +65,7 @@ def _unwrapped(outcome: Any) -> Any:
 class Client(_Remote, BlockingCaller):
     """Calls a gradwire service. Threads may share one client."""
 
-    def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
+    def _call(self, op: Target, tensors: dict[str, Array], query: Query) -> Any:
         exchange = Exchange(Call(op, tensors, query))
         try:
             if self._starts_in_company(exchange):
@@ -77,6 +80,10 @@ class Client(_Remote, BlockingCaller):
     def _deliver(self, outcomes: list[tuple[Any, Any]]) -> None:
         for mailbox, outcome in outcomes:
             mailbox.put(outcome)
+
+    def put(self, tensor: Tensor) -> Handle:
+        """Uploads a copy once. The handle goes wherever a tensor does."""
+        return self._sender.put(Handle(tensor), Flight())
 
     @contextmanager
     def batch(self) -> Iterator[Batch]:
@@ -111,7 +118,7 @@ class AsyncClient(_Remote, AsyncCaller):
             flight.abandon()
             raise
 
-    async def _call(self, op: Op[..., Any], tensors: dict[str, Array], query: Query) -> Any:
+    async def _call(self, op: Target, tensors: dict[str, Array], query: Query) -> Any:
         exchange = Exchange(Call(op, tensors, query))
         try:
             if self._starts_in_company(exchange):
@@ -129,6 +136,13 @@ class AsyncClient(_Remote, AsyncCaller):
                 loop.call_soon_threadsafe(
                     _resolve, [x for x in outcomes if x[0].get_loop() is loop]
                 )
+
+    async def put(self, tensor: Tensor) -> Handle:
+        """Uploads a copy once. The handle goes wherever a tensor does."""
+        handle: Handle = await self._in_thread(
+            lambda flight: self._sender.put(Handle(tensor), flight)
+        )
+        return handle
 
     @asynccontextmanager
     async def batch(self) -> AsyncIterator[Batch]:

@@ -1,12 +1,21 @@
 """Calls as requests and replies: alone, or many in one batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
 from .. import arrow, frames
 from ..batch import Call, outcome_of
-from ..errors import GradwireError, LimitError, MalformedBodyError, OverloadedError, ServerError
+from ..declaration import Op
+from ..errors import (
+    GradwireError,
+    LimitError,
+    MalformedBodyError,
+    NotHeldError,
+    OverloadedError,
+    ServerError,
+)
+from ..held import Handle, id_of
 from ..tensors import Array
 from .session import Session, reported_error
 from .splitting import in_parts
@@ -18,10 +27,17 @@ _BATCH_BYTES = 16 << 20
 class Exchange:
     """One call, encoded."""
 
-    def __init__(self, call: Call) -> None:
-        self.call, self.parts = call, arrow.encode(call.tensors)
+    def __init__(self, call: Call, missing: Collection[str] = ()) -> None:
+        """A held tensor travels as its id alone, unless the service has said it is missing."""
+        op, tensors, query = self.call = call
+        if held := {name: held_id for name, x in tensors.items() if (held_id := id_of(x))}:
+            tensors = {
+                name: x for name, x in tensors.items() if name not in held or name in missing
+            }
+            query = query | {"held": [f"{name}:{held_id}" for name, held_id in held.items()]}
+        self.parts = arrow.encode(tensors)
         self.size = sum(map(len, self.parts))
-        self.label = f"{call.op.name}?{urlencode(call.query, True)}" if call.query else call.op.name
+        self.label = f"{op.name}?{urlencode(query, True, safe=':')}" if query else op.name
 
     def outputs(self, reply: Array) -> list[Array | None]:
         op, _, query = self.call
@@ -44,13 +60,26 @@ class Sender:
 
     def alone(self, exchange: Exchange, flight: Flight) -> Any:
         def send(each: Exchange) -> list[Array | None]:
-            return each.outputs(self._session.post(f"/v1/ops/{each.label}", each.parts, flight))
+            route = "/v1/ops/" if isinstance(each.call.op, Op) else "/v1/"
+            missing: set[str] = set()
+            while True:
+                try:
+                    return each.outputs(self._session.post(route + each.label, each.parts, flight))
+                except NotHeldError as error:
+                    # The next attempt may reach another replica, which lacks others.
+                    if missing >= (named := set(error.members.get("missing", ()))):
+                        raise
+                    each = Exchange(each.call, missing := missing | named)
 
         try:
             outputs = send(exchange)
         except LimitError as error:
             outputs = in_parts(exchange.call, error, lambda c: send(Exchange(c)), self._progress)
         return exchange.call.op.result(outputs)
+
+    def put(self, handle: Handle, flight: Flight) -> Handle:
+        self._session.post("/v1/tensors", arrow.encode({"tensor": handle.array}), flight)
+        return handle
 
     def together(self, exchanges: Sequence[Exchange], flight: Flight, quick: bool) -> list[Any]:
         """Each call's result, its error, or ALONE. With `quick`, no call waits for a slow one."""
@@ -84,7 +113,7 @@ def _outcome(exchange: Exchange, status: str, reply: Array) -> Any:
     if status == "200":
         return outcome_of(exchange.result, reply)
     error = reported_error(int(status) if status.isdecimal() else 0, reply)
-    return ALONE if isinstance(error, LimitError | OverloadedError) else error
+    return ALONE if isinstance(error, LimitError | OverloadedError | NotHeldError) else error
 
 
 def _groups(exchanges: Sequence[Exchange]) -> Iterator[list[Exchange]]:

@@ -3,14 +3,16 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from ..batch import Call
 from ..core_shapes import Batches
-from ..errors import DomainError, GradwireError, LimitError
+from ..declaration import Op
+from ..errors import DomainError, GradwireError, LimitError, OptionError
+from ..graph.primitives import with_defaults
 from ..shapes import Alignment, Shape, shaped_like
 from ..tensors import Array
 
@@ -25,23 +27,12 @@ class _Cut(NamedTuple):
     outputs: list[int]
 
 
-def _options(call: Call) -> dict[str, Any]:
-    """Those that shapes depend on."""
-    options = {name: option.default for name, option in call.op.options.items()}
-    for name, texts in call.query.items():
-        if name == "size":
-            options[name] = tuple(int(text) for text in texts if text)
-        elif name in ("axis", "offset", "num_samples"):
-            options[name] = int(texts[0])
-        elif isinstance(options[name], bool):
-            options[name] = texts[0].lower() in ("true", "1")
-    return options
-
-
 def _cut(call: Call) -> _Cut | None:
     """The first axis that no output is summed over. For a sampler, the first of all."""
     op, shapes = call.op, {name: tensor.shape for name, tensor in call.tensors.items()}
-    options = _options(call)
+    if not isinstance(op, Op):
+        return None
+    options = with_defaults(op, op.parsed(call.query))
     layout = op.shapes(shapes, options)
     # Each tensor's batch axes, and the axis of the call's batch that they start at.
     if isinstance(layout, Alignment):
@@ -90,7 +81,7 @@ def _part(call: Call, cut: _Cut, part: slice) -> Call:
     query = dict(call.query)
     if "seed" in query:
         size = [*cut.batch[: cut.axis], part.stop - part.start, *cut.batch[cut.axis + 1 :]]
-        offset = _options(call)["offset"] + part.start * math.prod(size[cut.axis + 1 :])
+        offset = int(query.get("offset", [0])[0]) + part.start * math.prod(size[cut.axis + 1 :])
         query |= {"size": list(map(str, size)), "offset": [str(offset)]}
     return Call(call.op, tensors, query)
 
@@ -115,7 +106,7 @@ def in_parts(
         # The system refuses this if the whole could never fit. It touches no page.
         np.empty(size or 0, np.uint8)
         cut = _cut(call)
-    except (MemoryError, KeyError, ValueError):
+    except (MemoryError, KeyError, ValueError, OptionError):
         cut = None
     if not (cut and size and limit):
         raise refusal

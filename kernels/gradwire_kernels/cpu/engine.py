@@ -19,6 +19,7 @@ from .broadcast.run import run_binary
 from .launch import CpuBlock
 from .matrices.run import pieces
 from .pool import for_each
+from .segments import CpuBackend
 
 # Several blocks a thread even out the load; a few grains a block keep temporaries in cache.
 _BLOCKS_PER_THREAD = 4
@@ -26,18 +27,22 @@ _MOST_GRAINS_PER_BLOCK = 4
 
 
 class CpuEngine:
-    device = "cpu"
+    device, backend = "cpu", CpuBackend()
     empty = staticmethod(allocate)
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.device_name = f"{platform.machine()}, {threads} threads"
+        self.serial: CpuEngine = CpuEngine(1) if threads > 1 else self
 
     def adopt(self, value: Any) -> None:
         return None
 
-    def execute(self, work: Callable[[], Results], inputs: Mapping[str, Array]) -> Results:
+    def execute(self, work: Callable[[], Results], stay_on_device: bool = False) -> Results:
         return work()
+
+    def to_device(self, array: Array) -> Array:
+        return array
 
     def to_host(self, array: Array) -> Array:
         return array

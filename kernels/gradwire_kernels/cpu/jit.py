@@ -29,17 +29,17 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 Kernel = Callable[[tuple[Array, ...]], int]
 
 
-_ROUTINE_ARGUMENTS = 6
+ROUTINE_ARGUMENTS = 6
 _compile_lock = threading.Lock()
 
 
-def _target() -> tuple[str, str, str]:
+def target() -> tuple[str, str, str]:
     """The triple, CPU model and features that Numba compiles for."""
     return cpu_target.target_context.codegen().magic_tuple()  # type: ignore[no-any-return]
 
 
 def register_bytes() -> int:
-    features = _target()[2].split(",")
+    features = target()[2].split(",")
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 
@@ -58,18 +58,18 @@ def _compiled(
     # closure differently in each process. So the body is a global, and the name is the key.
     function = FunctionType(entry.__code__, {"body": intrinsic(typing), "__name__": __name__})
     with _compile_lock:
-        digest = fingerprint(formula, key, llvmlite.__version__, _target())
+        digest = fingerprint(formula, key, llvmlite.__version__, target())
         function.__qualname__ = f"{formula.__name__}_{digest}"
         return jit(function)
 
 
 @cache
 def _routine(emit: Callable[..., Vector | None], *constants: Hashable) -> Any:
-    signature = types.int64(*[types.int64] * _ROUTINE_ARGUMENTS)
+    signature = types.int64(*[types.int64] * ROUTINE_ARGUMENTS)
     taken = len(inspect.signature(emit).parameters) - len(constants)
 
-    def generate(context: Any, target: Any, signature: Any, arguments: Any) -> Any:
-        with emitting_into(target):
+    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        with emitting_into(code):
             result = emit(*constants, *(Vector(value, INT64) for value in arguments[:taken]))
             return arguments[0] if result is None else result.value
 
@@ -89,8 +89,8 @@ def routine(emit: Callable[..., Vector | None], *constants: Hashable) -> int:
 
 def call(address: Vector, *arguments: Index) -> Vector:
     word = llvm_type(INT64)
-    signature = ir.FunctionType(word, [word] * _ROUTINE_ARGUMENTS)
-    padded = [*arguments, *[0] * (_ROUTINE_ARGUMENTS - len(arguments))]
+    signature = ir.FunctionType(word, [word] * ROUTINE_ARGUMENTS)
+    padded = [*arguments, *[0] * (ROUTINE_ARGUMENTS - len(arguments))]
     function = builder().inttoptr(address.value, signature.as_pointer())
     return Vector(builder().call(function, [as_index(each).value for each in padded]), INT64)
 
@@ -125,13 +125,13 @@ def compile_kernel(
         ]
     )
 
-    def generate(context: Any, target: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
         spans = []
-        values = cgutils.unpack_tuple(target, arguments[0])
+        values = cgutils.unpack_tuple(code, arguments[0])
         for array_type, value, dtype in zip(arrays, values, dtypes, strict=True):
-            array = context.make_array(array_type)(context, target, value)
+            array = context.make_array(array_type)(context, code, value)
             spans.append(Span(Pointer(array.data, dtype), Vector(array.nitems, INT64)))
-        with emitting_into(target):
+        with emitting_into(code):
             status = emit(spans[: len(input_dtypes)], spans[len(input_dtypes) :])
             return status.astype(INT64).value
 

@@ -17,6 +17,7 @@ from .broadcast import run_binary
 from .device import Device, empty, on_device
 from .large_matrices import LargeMatrices, large_matrices
 from .launch import CudaBlock
+from .segments import CudaBackend
 from .small_matrices import SmallMatrices, small_matrices
 
 _PIECE_ELEMENTS = 1 << 26  # Bounds the temporaries.
@@ -34,19 +35,21 @@ def _program(op: MatrixOp, call: MatrixCall) -> SmallMatrices | LargeMatrices:
 
 
 class CudaEngine:
-    device = "cuda"
+    device, threads = "cuda", 1
 
     def __init__(self, gpu: Device) -> None:
         self._gpu, self.device_name = gpu, gpu.name
+        self.backend, self.serial = CudaBackend(gpu), self
 
     def adopt(self, value: Any) -> Array | None:
         return self._gpu.adopt(value)
 
-    def execute(self, work: Callable[[], Results], inputs: Mapping[str, Array]) -> Results:
-        resident = any(map(self._gpu.holds, inputs.values()))
-        with self._gpu.stream(callers=resident):
-            results = work()
-            return results if resident else [x if x is None else self.to_host(x) for x in results]
+    def execute(self, work: Callable[[], Results], stay_on_device: bool = False) -> Results:
+        with self._gpu.stream(callers=stay_on_device):
+            return [x if x is None or stay_on_device else self.to_host(x) for x in work()]
+
+    def to_device(self, array: Array) -> Array:
+        return on_device(self._gpu, array)
 
     def to_host(self, array: Array) -> Array:
         return self._gpu.download(array) if self._gpu.holds(array) else array

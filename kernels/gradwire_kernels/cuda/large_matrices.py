@@ -12,13 +12,14 @@ from ..linalg.elimination import order_from_swaps
 from ..linalg.matrix import Matrix
 from ..linalg.ops import MatrixOp
 from ..linalg.program import Buffer, Lu, Program, Step, View
-from ..linalg.recording import last_uses, record
+from ..linalg.recording import record
 from ..op import Array, Shape
 from ..simd.control import when
 from ..simd.emit import INT64, Dtype
 from ..simd.memory import Pointer
 from ..simd.teams import as_member, is_divisible
 from ..simd.vector import Vector
+from ..workspace import last_uses
 from .device import THREADS, Arguments, Device, Kernel, Library, ThreadBlock, empty, tasks_for
 from .small_matrices import number_at, number_bits
 
@@ -166,7 +167,9 @@ class _Run:
 class LargeMatrices:
     def __init__(self, program: Program) -> None:
         self._dtype = program.dtype
-        self._steps = list(zip(program.steps, last_uses(program.steps), strict=True))
+        self._steps = list(
+            zip(program.steps, last_uses([step.temporaries for step in program.steps]), strict=True)
+        )
 
     def launch(self, device: Device, items: int, arrays: Sequence[Array]) -> None:
         run = _Run(device, self._dtype, items, arrays)

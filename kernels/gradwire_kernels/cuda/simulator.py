@@ -12,10 +12,10 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from ..cpu.jit import routine
+from ..cpu.segments import CpuBackend
 from ..op import Array, Shape
 from ..simd.control import for_range
 from ..simd.emit import INT64, UINT8, Dtype
@@ -62,7 +62,7 @@ def _grid(kernel: Kernel, count: int, tasks: Vector, table: Vector, launch: Vect
 
 class _ScipyLibrary:
     def view(self, array: Array, offset: int, shape: Shape, steps: Shape) -> Array:
-        return as_strided(array.ravel()[offset:], shape, [step * array.itemsize for step in steps])
+        return CpuBackend().view(array, offset, shape, steps).view(DeviceArray)
 
     product = staticmethod(np.matmul)
     cholesky = staticmethod(np.linalg.cholesky)

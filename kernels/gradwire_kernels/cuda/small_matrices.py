@@ -14,13 +14,14 @@ import numpy as np
 from ..linalg.matrix import Matrix
 from ..linalg.ops import MatrixOp
 from ..linalg.program import Program, View, dense
-from ..linalg.recording import record, workspace_offsets
+from ..linalg.recording import record
 from ..op import Array, Shape
 from ..simd.control import for_range, unrolling, when
 from ..simd.emit import INT32, Dtype
 from ..simd.memory import Pointer, as_index, stack_buffer
 from ..simd.teams import as_member, is_divisible
 from ..simd.vector import Vector, at_most
+from ..workspace import offsets_by_lifetime
 from .device import SHARED_BYTES, THREADS, Arguments, Device, Kernel, ThreadBlock, tasks_for
 
 _UNROLLED_UP_TO = 4
@@ -133,7 +134,9 @@ class SmallMatrices:
     ) -> None:
         program = _SharedProgram(dtype, widest_block=2)
         record(op, program, cores, options)
-        self._offsets, entries = workspace_offsets(program.steps, lambda buffer: buffer.size)
+        self._offsets, entries = offsets_by_lifetime(
+            [step.temporaries for step in program.steps], lambda buffer: buffer.size
+        )
         self._dtype, self._constants = dtype, list[int]()
         phases = tuple(
             _Phase(*step[:2], tuple(map(self._placed, step.all_views)), bool(step.guard))

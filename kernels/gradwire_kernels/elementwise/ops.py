@@ -112,6 +112,11 @@ class Evaluation:
             value = value if name == "dout" else only_where(self._given[name], value)
         return conjugate(value) if term.conjugated else value
 
+    def partial(self, which: str) -> Vector:
+        """Of real numbers: dout times one partial derivative, or with "" the op itself."""
+        value = self._term(orders.Term((("dout", False),), which, False))
+        return value.to_float() if self._point.careful else value  # type: ignore[no-any-return]
+
     def outputs(self) -> list[Number | None]:
         """None for an output that is always zero."""
         sums = [

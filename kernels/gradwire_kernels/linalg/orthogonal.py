@@ -69,7 +69,9 @@ def _in_eigenbasis(
     gap = w_i - w_j
     equal = abs(gap) <= size * (_EQUAL_WITHIN * float(np.finfo(gap.dtype).eps))
     determined = (i == j) | ~equal | ((moves_i == 0) & (moves_j == 0))
-    return Checked(determined, where(i == j, dw, where(equal, 0, (turn - turn_back) * 0.5 / gap)))
+    # Not by a gap of zero even where that is unused, as its derivative would be NaN.
+    turning = (turn - turn_back) * 0.5 / where(equal, 1, gap)
+    return Checked(determined, where(i == j, dw, where(equal, 0, turning)))
 
 
 def syevd_backward(p: Program, du: View, dw: View, u: View, w: View) -> View:

@@ -98,6 +98,10 @@ class Step(NamedTuple):
     def all_views(self) -> list[View]:
         return [*self.views, self.guard] if self.guard else list(self.views)
 
+    @property
+    def temporaries(self) -> list[Buffer]:
+        return [view.buffer for view in self.all_views if view.buffer.is_temporary]
+
 
 class Lu(NamedTuple):
     factors: View

@@ -1,13 +1,11 @@
-"""Records an op's program for one shape of matrices, and shares out its workspace."""
+"""Records an op's program for one shape of matrices."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..op import Shape
 from . import entries
 from .ops import MatrixOp
-from .program import Buffer, Program, Step, dense
+from .program import Program, dense
 
 
 def record(
@@ -36,31 +34,3 @@ def record(
     # Some inputs only give a shape, as c does in gemm_backward.
     used = {view.buffer for step in program.steps[reads:] for view in step.views}
     program.steps[:reads] = [step for step in program.steps[:reads] if step.views[0].buffer in used]
-
-
-def last_uses(steps: Sequence[Step]) -> list[list[Buffer]]:
-    """For each step, the temporaries that no later one needs."""
-    last = {view.buffer: n for n, step in enumerate(steps) for view in step.all_views}
-    ending: list[list[Buffer]] = [[] for _ in steps]
-    for buffer, position in last.items():
-        if buffer.is_temporary:
-            ending[position].append(buffer)
-    return ending
-
-
-def workspace_offsets(
-    steps: Sequence[Step], room: Callable[[Buffer], int]
-) -> tuple[dict[Buffer, int], int]:
-    """Each temporary's offset, and the room for them all. Those that are done with are reused."""
-    offsets, free, total = dict[Buffer, int](), defaultdict[int, list[int]](list), 0
-    for step, finished in zip(steps, last_uses(steps), strict=True):
-        for buffer in (view.buffer for view in step.all_views):
-            if buffer in offsets or not buffer.is_temporary:
-                continue
-            if free[room(buffer)]:
-                offsets[buffer] = free[room(buffer)].pop()
-            else:
-                offsets[buffer], total = total, total + room(buffer)
-        for buffer in finished:
-            free[room(buffer)].append(offsets[buffer])
-    return offsets, total

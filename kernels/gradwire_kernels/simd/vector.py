@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import singledispatch
 
 from llvmlite import ir
 
@@ -186,7 +187,9 @@ def fma(left: Vector, right: Operand, addend: Operand) -> Vector:
     return left.like(dialect().function("fma", left.value, factor.value, addend.value))
 
 
+@singledispatch
 def where(mask: Vector, chosen: Operand, otherwise: Operand) -> Vector:
+    """Another type of value may register here, and so run the formulas that only select."""
     chosen, otherwise = align(chosen, otherwise)
     lanes = max(mask.lanes, chosen.lanes)
     values = (vector.splat(lanes).value for vector in (chosen, otherwise))

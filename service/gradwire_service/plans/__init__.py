@@ -41,6 +41,12 @@ class Planned:
     cost: Cost | None = None
     has_run: bool = False  # And so is compiled.
 
+    @staticmethod
+    def of(plan: Plan) -> "Planned":
+        # An empty axis does not excuse the others: NumPy could not even describe such an array.
+        sizes = (math.prod(filter(None, shape)) * dtype.itemsize for shape, dtype in plan.outputs)
+        return Planned(plan, sum(sizes))
+
 
 @lru_cache(maxsize=4096)
 def plan(
@@ -60,6 +66,4 @@ def plan(
         planned = MatrixPlan(op, kernel, dtypes, shapes, dict(options))
     else:
         planned = BlockwisePlan(op, kernel, dtypes, shapes, dict(options))
-    # An empty axis does not excuse the others: NumPy could not even describe such an array.
-    sizes = (math.prod(filter(None, shape)) * dtype.itemsize for shape, dtype in planned.outputs)
-    return Planned(planned, sum(sizes))
+    return Planned.of(planned)

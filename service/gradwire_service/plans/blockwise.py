@@ -41,7 +41,7 @@ class BlockwisePlan:
             if name not in dtypes
         }
         self._call = kernels.Call(
-            stream=f"{op.name} {result.name}",
+            stream=f"{options.get('stream', op.name)} {result.name}",
             batch=batch,
             row=row,
             input_dtypes=tuple(

@@ -25,6 +25,11 @@ _LANES = 8
 _SLOWER = {"syevd": 10, "gelqf": 3, "det_backward": 3}  # Than a product.
 
 
+def subject_of(op: Op[..., Any]) -> str:
+    """The input that is blamed when an item has no answer."""
+    return next((name for name in ("a", "factor", "l", "w") if name in op.inputs), "")
+
+
 class MatrixPlan:
     def __init__(
         self,
@@ -36,7 +41,7 @@ class MatrixPlan:
     ) -> None:
         batches: Batches = op.shapes(shapes, options)
         self._kernel, self._name = kernel, op.name
-        self._subject = next((name for name in ("a", "factor", "l", "w") if name in op.inputs), "")
+        self._subject = subject_of(op)
 
         self._batches, self._stacking = batches, stacking(batches)
 
@@ -86,7 +91,7 @@ class MatrixPlan:
             inputs = list(map(self._stacking.stack, inputs, batches.inputs.values()))
         results, faults = engine.run_matrices(self._kernel, self._call, inputs)
         if faults is not None and options["errors"] == "raise":
-            where = _where(np.broadcast_to(faults, batches.batch))
+            where = at_batch_indices(np.argwhere(np.broadcast_to(faults, batches.batch)))
             raise DomainError(f"{self._subject} {self._kernel.fault}{where}")
         if self._stacking:
             results = list(map(self._stacking.unstack, results, batches.outputs))
@@ -94,10 +99,9 @@ class MatrixPlan:
         return results if axis == -2 else [np.moveaxis(each, -2, axis) for each in results]
 
 
-def _where(faults: Array) -> str:
-    if not faults.ndim:
+def at_batch_indices(indices: Array) -> str:
+    if not indices.size:
         return ""
-    indices = np.argwhere(faults)
     listed = ", ".join(element("", index) for index in indices[:_MOST_LISTED])
     more = f" and {len(indices) - _MOST_LISTED} more" if len(indices) > _MOST_LISTED else ""
     return f' at batch index {listed}{more}; errors="nan" would return the other items'

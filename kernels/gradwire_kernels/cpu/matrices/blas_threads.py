@@ -8,8 +8,6 @@ from typing import Any
 
 import threadpoolctl
 
-_lock = threading.Lock()
-
 
 @cache
 def _libraries() -> Any:
@@ -17,17 +15,33 @@ def _libraries() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-@contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """The count belongs to the whole process, so calls take turns, and each puts it back."""
-    with _lock:
-        changed = [
-            (library, had) for library in _libraries() if (had := library.num_threads) != count
-        ]
-        for library, _ in changed:
-            library.set_num_threads(count)
+class _Setting:
+    """The count belongs to the whole process. Calls that want the same one run together."""
+
+    def __init__(self) -> None:
+        self._turnstile, self._changed = threading.Lock(), threading.Condition()
+        self._count = self._users = 0
+        self._before: list[tuple[Any, int]] = []
+
+    @contextmanager
+    def __call__(self, count: int) -> Iterator[None]:
+        with self._turnstile, self._changed:
+            self._changed.wait_for(lambda: not self._users or self._count == count)
+            if not self._users:
+                settings = ((library, library.num_threads) for library in _libraries())
+                self._before = [(library, had) for library, had in settings if had != count]
+                for library, _ in self._before:
+                    library.set_num_threads(count)
+            self._count, self._users = count, self._users + 1
         try:
             yield
         finally:
-            for library, had in changed:
-                library.set_num_threads(had)
+            with self._changed:
+                self._users -= 1
+                if not self._users:
+                    for library, had in self._before:
+                        library.set_num_threads(had)
+                    self._changed.notify()
+
+
+blas_threads = _Setting()

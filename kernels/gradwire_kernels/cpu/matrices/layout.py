@@ -7,10 +7,11 @@ import numpy as np
 
 from ...linalg.ops import MatrixOp
 from ...linalg.program import Step, View
-from ...linalg.recording import record, workspace_offsets
+from ...linalg.recording import record
 from ...op import Array, Shape
 from ...simd.emit import INT64, Dtype
 from ...simd.memory import CACHE_LINE
+from ...workspace import offsets_by_lifetime
 from ..allocation import address
 from ..jit import routine
 from .driver import ABSOLUTE, FIRST_ARRAY, WORKSPACE, Action, Placed, take_step
@@ -33,8 +34,8 @@ class Layout:
         record(op, program, cores, options)
         self.lanes, self.uses_blas, self._dtype = program.lanes, program.uses_blas, dtype
         self._tables: list[Array] = []
-        self._offsets, self.group_bytes = workspace_offsets(
-            program.steps,
+        self._offsets, self.group_bytes = offsets_by_lifetime(
+            [step.temporaries for step in program.steps],
             lambda buffer: (
                 (buffer.size * self.lanes * dtype.itemsize // CACHE_LINE + 1) * CACHE_LINE
             ),

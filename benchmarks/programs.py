@@ -1,0 +1,140 @@
+"""Times the examples' steps over HTTP, beside in-process PyTorch and jitted JAX, in float64."""
+
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from gradwire import Client
+from tests.graphs import namespace, rewritten
+from tests.serving import serving
+
+from .case import with_jax
+from .timing import median_seconds
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from gaussian_processes import negative_log_likelihood
+from laplace import negative_log_posterior
+from variational import DRAWS, negative_elbo
+
+JAX = namespace(
+    jax.numpy,
+    jax.scipy.special,
+    potrf=partial(jax.lax.linalg.cholesky, symmetrize_input=False),
+    trsm=partial(jax.scipy.linalg.solve_triangular, lower=True),
+)
+
+
+def _torch_processes(theta: Any, t: Any, y: Any) -> Any:
+    scale, length, noise = theta.exp().T[..., None, None]
+    lag = (t[:, :, None] - t[:, None, :]) / length
+    factor = torch.linalg.cholesky(scale * torch.exp(-0.5 * lag**2) + noise * torch.eye(t.shape[1]))
+    z = torch.linalg.solve_triangular(factor, y[..., None], upper=False)
+    return 0.5 * (z * z).sum() + factor.diagonal(0, 1, 2).log().sum()
+
+
+def _torch_elbo(own: Any, prior: Any, visits: Any) -> Any:
+    m = SimpleNamespace(
+        **{name: getattr(torch, name) for name in ("exp", "log", "lgamma", "digamma")},
+        standard_gamma=lambda shape, size: torch._standard_gamma(shape.expand(size, -1)),
+        mean=lambda x: x.mean(0),
+    )
+    return rewritten(negative_elbo, m)(own.T, prior, visits).sum()
+
+
+def _jax_elbo(own: Any, prior: Any, visits: Any, key: Any) -> Any:
+    m = SimpleNamespace(
+        **vars(JAX), standard_gamma=lambda x, size: jax.random.gamma(key, x, (size, *x.shape))
+    )
+    m.mean = lambda x: x.mean(0)
+    return rewritten(negative_elbo, m)(own.T, prior, visits).sum()
+
+
+def _autograd(function: Any, inputs: list[Any], varied: int, tangent: Any = None) -> Any:
+    tensors = [torch.tensor(x, requires_grad=n < varied) for n, x in enumerate(inputs)]
+
+    def step() -> Any:
+        second = tangent is not None
+        gradients = torch.autograd.grad(function(*tensors), tensors[:varied], create_graph=second)
+        return (
+            torch.autograd.grad(gradients, tensors[0], torch.as_tensor(tangent))
+            if second
+            else gradients
+        )
+
+    return step
+
+
+def _jax_hvp(gradient: Any) -> Any:
+    return lambda tangent, x, *rest: jax.jvp(lambda x: gradient(x, *rest), (x,), (tangent,))[1]
+
+
+def _cases(gw: Client, rng: np.random.Generator) -> dict[str, tuple[Any, Any, Any]]:
+    processes = [
+        rng.normal(size=(3000, 3)) / 3,
+        rng.random((3000, 32)) * 5,
+        rng.normal(size=(3000, 32)),
+    ]
+    people = [rng.normal(size=(20_000, 2)), np.zeros(2), rng.poisson(3, 20_000) * 1.0]
+    rows = [rng.normal(size=10), rng.normal(size=(20_000, 10)), (rng.random(20_000) < 0.5) * 1.0]
+
+    def ours(
+        function: Any, batched: Any, inputs: list[Any], varied: int, method: str, **options: Any
+    ) -> Any:
+        call = getattr(gw.compile(function, batched=batched), method)
+        return partial(call, *inputs[:varied], *map(gw.put, inputs[varied:]), **options)
+
+    one_process, theta = rewritten(negative_log_likelihood, JAX), processes[0]
+    functional = SimpleNamespace(sum=torch.sum, softplus=torch.nn.functional.softplus)
+    return {
+        "3,000 processes, step": (
+            ours(negative_log_likelihood, True, processes, 1, "value_and_grad"),
+            _autograd(_torch_processes, processes, 1),
+            with_jax(jax.vmap(jax.value_and_grad(one_process)), *processes),
+        ),
+        "3,000 processes, hvp": (
+            ours(negative_log_likelihood, True, processes, 1, "hvp", tangent=theta),
+            _autograd(_torch_processes, processes, 1, theta),
+            with_jax(jax.vmap(_jax_hvp(jax.grad(one_process))), theta, *processes),
+        ),
+        f"20,000 posteriors, {DRAWS} draws": (
+            ours(negative_elbo, ("own", "visits"), people, 2, "value_and_grad", wrt=(0, 1)),
+            _autograd(_torch_elbo, people, 2),
+            with_jax(
+                partial(jax.value_and_grad(_jax_elbo, (0, 1)), key=jax.random.key(0)), *people
+            ),
+        ),
+        "20,000 x 10 logistic, hvp": (
+            ours(negative_log_posterior, False, rows, 1, "hvp", tangent=rows[0]),
+            _autograd(rewritten(negative_log_posterior, functional), rows, 1, rows[0]),
+            with_jax(_jax_hvp(jax.grad(rewritten(negative_log_posterior, JAX))), rows[0], *rows),
+        ),
+    }
+
+
+def main() -> None:
+    print(f"{'':30} {'first call, s':>13} {'ours, ms':>9} {'PyTorch':>8} {'JAX':>8} {'ratio':>6}")
+    with (
+        tempfile.TemporaryDirectory() as cold,
+        serving(NUMBA_CACHE_DIR=cold) as url,
+        Client(url) as gw,
+    ):
+        for name, calls in _cases(gw, np.random.default_rng(0)).items():
+            start = time.perf_counter()
+            calls[0]()
+            first = time.perf_counter() - start
+            ours, *peers = (1e3 * (call(), median_seconds(call, 2))[1] for call in calls)
+            print(
+                f"{name:30} {first:13.1f} {ours:9.3g} {peers[0]:8.3g} {peers[1]:8.3g} {min(peers) / ours:5.1f}x",
+                flush=True,
+            )
+
+
+main()

@@ -1,0 +1,141 @@
+"""Nodes in the order that they were made, and the JSON that stands for them."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import python_number_dtype
+from ..errors import DtypeError, ProgramError, ShapeError
+from ..held import Handle
+from ..tensors import MAX_RANK, Array, as_array
+from .primitives import DTYPES, Spec, infer
+from .tracer import Tracer
+
+VERSION = 1
+_MOST_WRITTEN_OUT = 64  # Elements. A larger constant travels as a held tensor.
+
+_current: ContextVar[Graph] = ContextVar("graph")
+
+
+def current() -> Graph:
+    if (graph := _current.get(None)) is None:
+        raise ProgramError("gradwire.trace works only inside a function given to compile")
+    return graph
+
+
+def program_dtype(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Every integer that fits is an int64."""
+    if dtype.kind in "iu" and dtype != np.uint64:
+        return np.dtype(np.int64)
+    if dtype.name not in DTYPES:
+        raise DtypeError(f"{name} has dtype {dtype}; programs take {', '.join(DTYPES)}")
+    return dtype
+
+
+@dataclass(eq=False)
+class Node:
+    op: str
+    args: tuple[Tracer, ...]
+    options: dict[str, Any]
+    outputs: list[Tracer] = field(default_factory=list)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.captured: dict[str, Handle] = {}
+        self._inputs_of_captured: dict[str, Tracer] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def add(
+        self, op: str, args: Sequence[Tracer], options: Mapping[str, Any], specs: Sequence[Spec]
+    ) -> list[Tracer]:
+        if any(len(shape) > MAX_RANK - 2 for _, shape in specs):
+            raise ShapeError(f"{op}: a tensor in a program may have {MAX_RANK - 2} axes at most")
+        node = Node(op, tuple(args), dict(options))
+        node.outputs = [Tracer(self, node, *spec) for spec in specs]
+        self.nodes.append(node)
+        return node.outputs
+
+    def apply(self, op: str, args: Sequence[Tracer], options: Mapping[str, Any]) -> list[Tracer]:
+        return self.add(op, args, options, infer(op, [(x.dtype, x.shape) for x in args], options))
+
+    def input(self, name: str, spec: Spec, batched: bool) -> Tracer:
+        return self.add("input", (), {"name": name, "batched": batched}, [spec])[0]
+
+    def constant(self, value: Any) -> Tracer:
+        array = as_array("a constant", value)
+        dtype = program_dtype("a constant", array.dtype)
+        if array.size <= _MOST_WRITTEN_OUT:
+            options = {"dtype": dtype.name, "shape": array.shape, "values": array.ravel().tolist()}
+            return self.apply("constant", (), options)[0]
+        same = isinstance(value, Handle) and dtype == array.dtype
+        handle = value if same else Handle(array.astype(dtype, copy=False))
+        if handle.id not in self._inputs_of_captured:
+            self.captured[name := f"captured_{len(self.captured)}"] = handle
+            self._inputs_of_captured[handle.id] = self.input(name, (dtype, array.shape), False)
+        return self._inputs_of_captured[handle.id]
+
+    def operands(self, values: Sequence[Any], keeps_integers: bool = True) -> list[Tracer]:
+        """Python numbers take their dtype from the others."""
+        strong = {
+            n: value if isinstance(value, Tracer) else self.constant(value)
+            for n, value in enumerate(values)
+            if type(value) not in (int, float)
+        }
+        if any(tracer.graph is not self for tracer in strong.values()):
+            raise ProgramError("a traced value was kept from another function, or an earlier call")
+        dtypes = [tracer.dtype for tracer in strong.values()]
+
+        def weak(number: float) -> Array:
+            with np.errstate(over="ignore"):
+                return np.array(number, python_number_dtype(number, dtypes, keeps_integers))
+
+        return [strong[n] if n in strong else self.constant(weak(x)) for n, x in enumerate(values)]
+
+    def as_json(self, outputs: Sequence[Tracer]) -> bytes:
+        """Values are numbered from 0: the inputs, and then each node's outputs in turn."""
+        inputs = [node for node in self.nodes if node.op == "input"]
+        others = [node for node in self.nodes if node.op != "input"]
+        numbers = {x: n for n, x in enumerate(x for node in inputs + others for x in node.outputs)}
+        document = {
+            "version": VERSION,
+            "inputs": [
+                {
+                    **node.options,
+                    "dtype": node.outputs[0].dtype.name,
+                    "shape": node.outputs[0].shape,
+                }
+                for node in inputs
+            ],
+            "nodes": [
+                {"op": node.op, "args": [numbers[x] for x in node.args]}
+                | ({"options": _spelled(node.options)} if node.options else {})
+                for node in others
+            ],
+            "outputs": [numbers[x] for x in outputs],
+        }
+        return json.dumps(document, separators=(",", ":")).encode()
+
+
+def _spelled(options: dict[str, Any]) -> dict[str, Any]:
+    if "values" not in options:
+        return options
+    return options | {
+        "values": [x if math.isfinite(x) else json.dumps(x) for x in options["values"]]
+    }

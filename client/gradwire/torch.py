@@ -1,0 +1,188 @@
+"""Ops and programs as differentiable PyTorch functions, and distributions built on them."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import trace as gt
+from .ops import OPS
+from .program import Compiler, Program
+
+_client: Compiler | None = None
+
+
+def use(client: Compiler | None) -> None:
+    """Sets the `Client` or `LocalClient` for this module's ops and distributions."""
+    global _client
+    _client = client
+
+
+@cache
+def _local_client() -> Any:
+    # By name, as this package does not depend on the server extra.
+    return import_module("gradwire_service").LocalClient()
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+class _Level:
+    """A traced function of tensors. Its backward pass is another, so they nest."""
+
+    def __init__(
+        self, client: Compiler, function: Callable[..., Any], batched: Sequence[bool]
+    ) -> None:
+        def positional(*arguments: Any) -> Any:
+            return function(*arguments)
+
+        names = [f"argument{n}" for n in range(len(batched))]
+        positional.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+        )
+        chosen = [name for name, flag in zip(names, batched, strict=True) if flag]
+        self.program, self._batched = client.compile(positional, batched=chosen), batched
+        self.backward = cache(self._backward)
+
+    def _backward(self, varied: tuple[int, ...], live: tuple[int, ...]) -> "_Level":
+        """It takes the arguments, and then a cotangent for each live output."""
+        count = len(self._batched)
+
+        def pairing(*given: Any) -> Any:
+            outputs = _as_tuple(self.program.function(*given[:count]))
+            return sum(gt.sum(outputs[n] * g) for n, g in zip(live, given[count:], strict=True))
+
+        batched = [*self._batched, *[any(self._batched)] * len(live)]
+        return _Level(self.program.client, gt.grad(pairing, varied), batched)
+
+
+class _Apply(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, level: _Level, options: dict[str, Any], *tensors: torch.Tensor) -> Any:
+        ctx.level, ctx.options = level, options
+        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
+        on_gpu = getattr(level.program.client, "device", None) == "cuda"
+        result = level.program(*[x if on_gpu else x.cpu() for x in tensors], **options)
+        device = next((x.device for x in tensors if x.is_cuda), "cpu")
+        outputs = tuple(torch.from_dlpack(x).to(device) for x in _as_tuple(result))
+        ctx.mark_non_differentiable(*[x for x in outputs if not x.is_floating_point()])
+        return outputs if isinstance(result, tuple) else outputs[0]
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
+        level, tensors = ctx.level, ctx.saved_tensors
+        varied = tuple(n for n, needed in enumerate(ctx.needs_input_grad[2:]) if needed)
+        live = {n: g for n, g in enumerate(cotangents) if g is not None}
+        gradients: list[Any] = [None] * len(tensors)
+        if live:
+            backward = level.backward(varied, tuple(live))
+            results = _Apply.apply(backward, ctx.options, *tensors, *live.values())
+            for n, gradient in zip(varied, results, strict=True):
+                gradients[n] = gradient.sum_to_size(tensors[n].shape)
+        return None, None, *gradients
+
+
+def _apply(level: _Level, values: Sequence[Any], seed: int | None, errors: str) -> Any:
+    weak = next((x.dtype for x in values if torch.is_tensor(x) and x.is_floating_point()), None)
+
+    def as_tensor(value: Any) -> torch.Tensor:
+        if torch.is_tensor(value):
+            return value
+        return torch.tensor(np.asarray(value), dtype=weak if type(value) in (int, float) else None)
+
+    # From PyTorch's generator, so that `torch.manual_seed` repeats the draws.
+    options = {
+        "seed": int(torch.randint(2**63 - 1, ())) if seed is None else seed,
+        "errors": errors,
+    }
+    return _Apply.apply(level, options, *map(as_tensor, values))
+
+
+def function(program: Program) -> Callable[..., Any]:
+    """A compiled program as a function of PyTorch tensors that autograd differentiates."""
+
+    @cache
+    def level(count: int) -> _Level:
+        batched = [flag for _, flag in program.arguments(count)]
+        return _Level(program.client, program.function, batched)
+
+    def apply(*arguments: Any, seed: int | None = None, errors: str = "raise") -> Any:
+        return _apply(level(len(arguments)), arguments, seed, errors)
+
+    return apply
+
+
+@lru_cache(maxsize=256)
+def _op_level(
+    client: Compiler, name: str, tensors: tuple[str, ...], options: tuple[tuple[str, Any], ...]
+) -> _Level:
+    def call(*values: Any) -> Any:
+        return getattr(gt, name)(**dict(zip(tensors, values, strict=True)), **dict(options))
+
+    return _Level(client, call, [False] * len(tensors))
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    """Every op, by its own name."""
+    if name not in OPS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    op = OPS[name]
+
+    def apply(*arguments: Any, **keywords: Any) -> Any:
+        tensors, query = op.sorted_arguments(arguments, keywords)
+        options = op.parsed(query)
+        seed = options.pop("seed", None if "seed" in op.options else 0)
+        wanted = options.pop("want", op.outputs)
+        level = _op_level(_client or _local_client(), name, tuple(tensors), tuple(options.items()))
+        outputs = _as_tuple(_apply(level, list(tensors.values()), seed, "raise"))
+        return op.result(
+            [x if n in wanted else None for n, x in zip(op.outputs, outputs, strict=True)]
+        )
+
+    apply.__name__, apply.__doc__ = name, op.doc
+    return apply
+
+
+def _draw(name: str, shape: torch.Size, *parameters: torch.Tensor) -> torch.Tensor:
+    """Programs compute in float32 at least."""
+    dtype = parameters[0].dtype
+    wide = (x.to(torch.promote_types(dtype, torch.float32)) for x in parameters)
+    draws: torch.Tensor = __getattr__(name)(*wide, size=tuple(shape)).to(dtype)
+    return draws
+
+
+def _clamped(x: torch.Tensor, below_one: bool) -> torch.Tensor:
+    """Keeps a draw in its support after rounding, and leaves its gradient alone."""
+    info = torch.finfo(x.dtype)
+    inside = x.detach().clamp(info.tiny, 1 - info.eps / 2 if below_one else info.max)
+    return x + (inside - x.detach())
+
+
+class Gamma(torch.distributions.Gamma):
+    """PyTorch's, with exact first and second derivatives of `rsample`."""
+
+    def rsample(self, sample_shape: Any = ()) -> torch.Tensor:
+        draws = _draw("standard_gamma", self._extended_shape(sample_shape), self.concentration)
+        return _clamped(draws / self.rate, below_one=False)
+
+
+class Beta(torch.distributions.Beta):
+    """PyTorch's, with exact first and second derivatives of `rsample`."""
+
+    def rsample(self, sample_shape: Any = ()) -> torch.Tensor:
+        shape = self._extended_shape(sample_shape)
+        return _clamped(_draw("beta", shape, self.concentration1, self.concentration0), True)
+
+
+class Dirichlet(torch.distributions.Dirichlet):
+    """PyTorch's, with exact first and second derivatives of `rsample`."""
+
+    def rsample(self, sample_shape: Any = ()) -> torch.Tensor:
+        shape = self._extended_shape(sample_shape)[:-1]
+        return _clamped(_draw("dirichlet", shape, self.concentration), True)

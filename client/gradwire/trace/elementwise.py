@@ -1,0 +1,88 @@
+"""Functions of each element. Outside its domain a function gives NaN, as in NumPy."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..graph.graph import current, program_dtype
+from ..graph.tracer import Tracer
+from ..ops import OPS
+from ..parameters import dtype_name
+from .nodes import declared, node, traced
+
+
+def _unary(name: str, doc: str) -> Callable[[Any], Tracer]:
+    def function(x: Any) -> Tracer:
+        return node(name, x)
+
+    function.__name__, function.__doc__ = name, doc
+    return function
+
+
+def _binary(name: str, swapped: bool = False) -> Callable[[Any, Any], Tracer]:
+    return lambda x, y: node(name, y, x) if swapped else node(name, x, y)
+
+
+exp = _unary("exp", "e ** x.")
+expm1 = _unary("expm1", "exp(x) - 1, right near 0.")
+log = _unary("log", "The natural logarithm.")
+log1p = _unary("log1p", "log(1 + x), right near 0.")
+sqrt = _unary("sqrt", "The square root.")
+abs = _unary("abs", "The absolute value. Its derivative at 0 is 0.")
+sin = _unary("sin", "The sine.")
+cos = _unary("cos", "The cosine.")
+tanh = _unary("tanh", "The hyperbolic tangent.")
+sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
+softplus = _unary("softplus", "log(1 + exp(x)).")
+lgamma = _unary("lgamma", "log |Gamma(x)|.")
+stop_gradient = _unary("stop_gradient", "x, as a constant for every derivative.")
+
+less, greater = _binary("less"), _binary("less", swapped=True)
+less_equal, greater_equal = _binary("less_equal"), _binary("less_equal", swapped=True)
+equal, not_equal = _binary("equal"), _binary("not_equal")
+logical_and, logical_or = _binary("logical_and"), _binary("logical_or")
+
+
+def polygamma(order: int, x: Any) -> Tracer:
+    """The derivative of digamma of this order."""
+    return node("polygamma", x, order=operator.index(order))
+
+
+def digamma(x: Any) -> Tracer:
+    return polygamma(0, x)
+
+
+def astype(x: Any, dtype: Any) -> Tracer:
+    """A float becomes an integer by truncation."""
+    return node("cast", x, dtype=program_dtype("dtype", np.dtype(dtype_name(dtype))).name)
+
+
+def logical_not(x: Any) -> Tracer:
+    return equal(x, False)
+
+
+def logical_xor(x: Any, y: Any) -> Tracer:
+    return not_equal(logical_not(x), logical_not(y))
+
+
+def negative(x: Any) -> Tracer:
+    return traced(x) * -1
+
+
+def square(x: Any) -> Tracer:
+    return traced(x) ** 2
+
+
+def floor_divide(x: Any, y: Any) -> Tracer:
+    """The quotient that goes with `remainder`, whose derivative in y is minus that."""
+    x, y = current().operands([x, y])
+    x, y = (node("broadcast", each, shape=(x + y).shape) for each in (x, y))
+    ones = node("broadcast", True, shape=x.shape)
+    return stop_gradient(0 - declared(OPS["remainder_backward"])(ones, x, y).dy)
+
+
+def where(mask: Any, x: Any, y: Any) -> Tracer:
+    """x where the mask holds, and else y. Both are computed, and so are both derivatives."""
+    return node("where", traced(mask), *current().operands([x, y]))

@@ -1,0 +1,62 @@
+"""Compiles a program's step for this process alone.
+
+Callers decide how many there are. So unlike an op's kernels, a step is never written to disk, and
+its code is freed with the last program that uses it.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from ..simd.emit import INT64, emitting_into, llvm_type
+from ..simd.vector import Vector
+from .jit import ROUTINE_ARGUMENTS, target
+
+_lock = threading.Lock()
+_names = map("step{}".format, itertools.count())
+_loaded: WeakValueDictionary[Hashable, "Loaded"] = WeakValueDictionary()
+
+
+@cache
+def _toolchain() -> tuple[Any, Any]:
+    triple, cpu, features = target()
+    machines = [
+        llvm.Target.from_triple(triple).create_target_machine(
+            cpu, features, 2, "pic", "small", jit=True
+        )
+        for _ in range(2)
+    ]
+    return machines[0], llvm.create_lljit_compiler(machines[1], suppress_errors=True)
+
+
+class Loaded:
+    def __init__(self, emit: Callable[..., None], constants: tuple[Hashable, ...]) -> None:
+        (machine, jit), name, word = _toolchain(), next(_names), llvm_type(INT64)
+        module = ir.Module()
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        function = ir.Function(module, ir.FunctionType(word, [word] * ROUTINE_ARGUMENTS), name)
+        builder = ir.IRBuilder(function.append_basic_block())
+        with emitting_into(builder):
+            emit(*constants, *[Vector(argument, INT64) for argument in function.args])
+        builder.ret(word(0))
+        with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
+            passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+            passes.getModulePassManager().run(parsed, passes)
+            code = machine.emit_object(parsed)
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        self._library = library.export_symbol(name).link(jit, name)
+        self.address = int(self._library[name])
+
+
+def load(emit: Callable[..., None], *constants: Hashable) -> Loaded:
+    """Code that a kernel can `call`, written by `emit(*constants, *int64s)`."""
+    with _lock:
+        if (loaded := _loaded.get(key := (emit, constants))) is None:
+            _loaded[key] = loaded = Loaded(emit, constants)
+        return loaded

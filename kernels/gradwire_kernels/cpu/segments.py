@@ -1,0 +1,167 @@
+"""Runs a program's steps on one group of items at a time, so that its scratch stays in cache."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..interruption import until_stopped
+from ..linalg.matrix import Matrix
+from ..op import Array, Shape
+from ..programs.loops import Nest, emit_loop
+from ..programs.steps import Loop, MatrixOperand, Routine, Slot, Step
+from ..simd.control import for_range, unrolling, when
+from ..simd.emit import INT64, UINT8, Dtype
+from ..simd.lanes import any_lane
+from ..simd.memory import CACHE_LINE, Pointer, Span, as_index, stack_buffer
+from ..simd.vector import Vector, constant
+from ..workspace import offsets_by_lifetime
+from .allocation import address, allocate
+from .jit import Kernel, call, compile_kernel, register_bytes
+from .loading import Loaded, load
+from .pool import for_each
+
+Kinds = tuple[tuple[Dtype, bool], ...]
+
+_UNROLLED_UP_TO = 4
+_SHARED_FROM_ELEMENTS = 1 << 17
+_SPLITS = 16
+
+
+def _pointers(kinds: Kinds, table: Vector, places: Vector) -> list[Pointer]:
+    """The table has a place and an offset for each slot."""
+    fields, starts = Pointer.at(table, INT64), Pointer.at(places, INT64)
+    return [
+        Pointer.at(starts[fields[2 * n]] + fields[2 * n + 1], dtype)
+        for n, (dtype, _) in enumerate(kinds)
+    ]
+
+
+def _emit_loop(
+    loop: Loop, kinds: Kinds, lanes: int, table: Vector, places: Vector, *share: Vector
+) -> None:
+    nest, (part, parts, *_) = Nest(loop, register_bytes() // 8 if lanes == 1 else 1), share
+    pointers = _pointers(kinds, table, places)
+    slots = [(pointer, varies) for pointer, (_, varies) in zip(pointers, kinds, strict=True)]
+    turns = nest.turns(nest.parallel[0]) if nest.parallel else 1
+    with for_range(part * turns / parts, (part + 1) * turns / parts) as turn:
+        emit_loop(nest, slots, lanes, [turn][: len(nest.parallel)])
+
+
+def _emit_routine(
+    routine: Routine, kinds: Kinds, lanes: int, table: Vector, places: Vector, *_: Vector
+) -> None:
+    pointers = _pointers(kinds, table, places)
+
+    def matrix(operand: MatrixOperand) -> Matrix:
+        slot, offset, rows, columns, row_step, column_step, number = operand
+        if slot is None:
+            data, pitch = stack_buffer(routine.dtype, lanes), 0
+            data.store(constant(float(number), routine.dtype, lanes))
+        else:
+            data, pitch = pointers[slot] + offset * lanes, lanes
+        sizes = [as_index(n) for n in (rows, columns, row_step * pitch, column_step * pitch)]
+        return Matrix(data, sizes[0], sizes[1], sizes[2], sizes[3], lanes)
+
+    matrices = list(map(matrix, routine.operands))
+    tiny = all(max(each.rows, each.columns) <= _UNROLLED_UP_TO for each in routine.operands)
+    guard = when(any_lane(matrices.pop()[0, 0] != 0)) if routine.guarded else nullcontext()
+    with guard, unrolling(tiny and not routine.guarded):
+        routine.body(*routine.constants, *matrices)
+
+
+def _drive(inputs: list[Span], outputs: list[Span]) -> Vector:
+    """Takes each step's code and table; the groups, the part and the parts; and the places,
+    which have each one's step from group to group after them.
+    """
+    (steps, job), places = inputs, outputs[0]
+    count = places.size >> 1
+    with for_range(0, job.data[0]):
+        with for_range(0, steps.size, 2) as entry:
+            where = places.data.as_integer()
+            call(steps.data[entry], steps.data[entry + 1], where, job.data[1], job.data[2])
+        with for_range(0, count) as place:
+            places.data[place] = places.data[place] + places.data[count + place]
+    return count
+
+
+@cache
+def _driver() -> Kernel:
+    return compile_kernel(_drive, "", _drive, [INT64, INT64], [INT64])
+
+
+class _Compiled(NamedTuple):
+    entries: Array
+    keeps_alive: list[tuple[Loaded, Array]]
+
+
+class CpuSegment:
+    def __init__(self, steps: Sequence[Step], lanes: int, kept: set[Slot]) -> None:
+        self._steps, self._lanes = steps, lanes
+        self.slots = list(dict.fromkeys(x for step in steps for x in step.slots if x in kept))
+        self._offsets, self.scratch_bytes = offsets_by_lifetime(
+            [[slot for slot in step.slots if slot not in kept] for step in steps],
+            lambda slot: (self._bytes(slot) // CACHE_LINE + 1) * CACHE_LINE,
+        )
+        self._group_steps = [0, *[self._bytes(slot) * slot.varies for slot in self.slots]]
+        self._large = [
+            isinstance(action, Loop) and math.prod(action.shape) >= _SHARED_FROM_ELEMENTS
+            for action, _ in steps
+        ]
+
+    def _bytes(self, slot: Slot) -> int:
+        return slot.size * slot.dtype.itemsize * self._lanes
+
+    @cached_property
+    def _compiled(self) -> _Compiled:
+        places = {slot: (n, 0) for n, slot in enumerate(self.slots, start=1)}
+        places |= {slot: (0, offset) for slot, offset in self._offsets.items()}
+        parts = [
+            (
+                load(
+                    _emit_loop if isinstance(step.action, Loop) else _emit_routine,
+                    *(step.action, step.kinds, self._lanes),
+                ),
+                np.array([places[slot] for slot in step.slots], INT64),
+            )
+            for step in until_stopped(self._steps)
+        ]
+        entries = [(code.address, address(table)) for code, table in parts]
+        return _Compiled(np.array(entries, INT64).ravel(), parts)
+
+    def run(self, arrays: Sequence[Array], groups: int, threads: int) -> None:
+        # Held here, as another thread's first use may replace it.
+        compiled, scratch = self._compiled, allocate((self.scratch_bytes + CACHE_LINE,), UINT8)
+        start = -(-address(scratch) // CACHE_LINE) * CACHE_LINE
+        places = [start, *map(address, arrays), *self._group_steps]
+
+        def drive(entries: Array, part: int = 0, parts: int = 1) -> None:
+            _driver()((entries, np.array([groups, part, parts]), np.array(places)))
+
+        if groups > 1 or not any(self._large):
+            drive(compiled.entries)
+            return
+        for entry, large in until_stopped(
+            zip(compiled.entries.reshape(-1, 2), self._large, strict=True)
+        ):
+            parts = threads if large else 1
+            for_each(partial(drive, entry, parts=parts), range(parts), threads)
+
+
+class CpuBackend:
+    tile_bytes, tile_seconds, shares_tiles = 1 << 20, 2e-3, True
+    segment = CpuSegment
+
+    def lanes(self, dtype: Dtype) -> int:
+        return register_bytes() // dtype.itemsize
+
+    def splits(self, kept: int, terms: int, varies: bool) -> int:
+        few = kept <= 64 and not varies
+        return _SPLITS if few and kept * terms >= _SHARED_FROM_ELEMENTS else 1
+
+    def view(self, array: Array, offset: int, shape: Shape, steps: Shape) -> Array:
+        size = array.itemsize
+        return np.ndarray(shape, array.dtype, array, offset * size, [n * size for n in steps])

@@ -1,0 +1,258 @@
+"""Writes the code of a fused loop."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..simd.control import for_range, when
+from ..simd.emit import FLOAT64, INT64, Dtype
+from ..simd.floats import is_finite, is_nan
+from ..simd.lanes import any_lane, from_lanes, lane_numbers
+from ..simd.memory import Pointer, Variable, as_index
+from ..simd.vector import Vector, at_most, constant, where
+from ..special.summation import two_sum
+from .scalars import SCALARS
+from .steps import Access, Instruction, Loop, Store
+
+_SPLIT = -1  # Stands among the axes.
+
+
+class _Total:
+    """A sum or a maximum so far. Floats are summed in float64, and float64 with its errors."""
+
+    def __init__(self, kind: str, dtype: Dtype, lanes: int) -> None:
+        self._kind, self._compensated = kind, kind == "sum" and dtype == FLOAT64
+        wide = INT64 if dtype.kind != "f" else FLOAT64 if kind == "sum" else dtype
+        self._start = 0 if kind == "sum" else -math.inf if wide.kind == "f" else np.iinfo(wide).min
+        self._value, self._error = (Variable(constant(x, wide, lanes)) for x in (self._start, 0))
+
+    def add(self, term: Vector, mask: Vector | None = None) -> None:
+        total = self._value.get()
+        term = term.astype(total.dtype)
+        term = term if mask is None else where(mask, term, self._start)
+        if self._compensated:
+            total, error = two_sum(total, term)
+            self._error.set(self._error.get() + error)
+        elif self._kind == "sum":
+            total = total + term
+        else:
+            total = where((term > total) | is_nan(term), term, total)
+        self._value.set(total)
+
+    def parts(self) -> list[Vector]:
+        """Whose sum is the result."""
+        total, error = self._value.get(), self._error.get()
+        return [total, where(is_finite(error), error, 0)] if self._compensated else [total]
+
+    def across_lanes(self) -> "_Total":
+        total, error = self._value.get(), self._error.get()
+        overall = _Total(self._kind, total.dtype, 1)
+        for lane in range(total.lanes):
+            overall.add(total.lane(lane))
+            overall._error.set(overall._error.get() + error.lane(lane))
+        return overall
+
+
+class Nest:
+    """The order of a loop's axes, and which of them runs along a vector of `width`."""
+
+    def __init__(self, loop: Loop, width: int, interleaved: bool = False) -> None:
+        self.loop, shape = loop, loop.shape
+        self.interleaved = interleaved  # Neighbouring splits take neighbouring elements.
+        self.width = width if shape else 1
+        self.vector_axis = None
+        if self.width > 1:
+            self.vector_axis = len(shape) - 1 if shape[-1] >= width else int(np.argmax(shape))
+        order = sorted(range(len(shape)), key=lambda axis: axis == self.vector_axis)
+        self.serial = [axis for axis in order if axis in loop.serial]
+        self.parallel = [axis for axis in order if axis not in loop.serial]
+        self.split_axis = max(self.serial, key=shape.__getitem__) if loop.splits > 1 else None
+        if loop.splits > 1:
+            self.parallel.insert(len(self.parallel) * interleaved, _SPLIT)
+
+    def step(self, axis: int) -> int:
+        return self.width if axis == self.vector_axis else 1
+
+    def turns(self, axis: int) -> int:
+        return self.loop.splits if axis == _SPLIT else -(-self.loop.shape[axis] // self.step(axis))
+
+
+class _Emitter:
+    """Each instruction stands in the outermost loop that has all the indices it needs."""
+
+    def __init__(self, nest: Nest, slots: Sequence[tuple[Pointer, bool]], item_lanes: int) -> None:
+        self._nest, self._loop, self._slots = nest, nest.loop, slots
+        self._item_lanes, self._lanes = item_lanes, max(item_lanes, nest.width)
+        self._indices: dict[int, Vector] = {}
+        self._values: dict[int, Vector] = {}
+        self._mask: Vector | None = None
+
+    def emit(self, turns: Sequence[Vector]) -> None:
+        for axis, turn in zip(self._nest.parallel, turns, strict=False):
+            self._enter(axis, turn)
+        self._descend(self._nest.parallel[len(turns) :], self._reduce)
+
+    def _enter(self, axis: int, turn: Vector) -> None:
+        nest = self._nest
+        self._indices[axis] = index = turn * nest.step(axis)
+        if axis == nest.vector_axis and self._loop.shape[axis] % nest.width:
+            self._mask = lane_numbers(INT64, nest.width) < self._loop.shape[axis] - index
+
+    @contextmanager
+    def _open(self, axis: int) -> Iterator[None]:
+        nest, turns = self._nest, as_index(self._nest.turns(axis))
+        bounds: tuple[Vector | int, ...] = (0, turns)
+        if axis == nest.split_axis:
+            split, splits = self._indices[_SPLIT], self._loop.splits
+            evenly = split * turns / splits, (split + 1) * turns / splits
+            bounds = (split, turns, splits) if nest.interleaved else evenly
+        with for_range(*bounds) as turn:
+            self._enter(axis, turn)
+            yield
+        del self._indices[axis]
+        self._mask = None if axis == nest.vector_axis else self._mask
+
+    def _descend(self, axes: Sequence[int], innermost: Callable[[], None]) -> None:
+        for number, instruction in enumerate(self._loop.code):
+            if number not in self._values and self._is_ready(instruction):
+                self._values[number] = self._evaluate(instruction).splat(self._lanes).rounded()
+        if not axes:
+            innermost()
+            return
+        with self._open(axes[0]):
+            self._descend(axes[1:], innermost)
+
+    def _is_ready(self, instruction: Instruction) -> bool:
+        access = instruction.constants[0] if instruction.name == "load" else None
+        strides = access.strides if isinstance(access, Access) else ()
+        return all(number in self._values for number in instruction.arguments) and all(
+            axis in self._indices for axis, stride in enumerate(strides) if stride
+        )
+
+    def _evaluate(self, instruction: Instruction) -> Vector:
+        constants: tuple[Any, ...] = instruction.constants
+        arguments = [self._values[number] for number in instruction.arguments]
+        if instruction.name == "number":
+            dtype, text = constants
+            return constant((float if dtype.kind == "f" else int)(text), dtype)
+        if instruction.name == "load":
+            return self._load(constants[0], arguments[0] * constants[1] if arguments else None)
+        result: Vector = SCALARS[instruction.name][0](*constants, *arguments)
+        return result
+
+    def _position(self, access: Access) -> Vector:
+        """Of the first lane."""
+        terms = (self._indices[axis] * step for axis, step in enumerate(access.strides) if step)
+        return sum(terms, as_index(access.offset))
+
+    def _lane_stride(self, access: Access) -> int:
+        axis = self._nest.vector_axis
+        return 0 if axis is None else access.strides[axis]
+
+    def _positions(self, access: Access, further: Vector | None) -> Vector:
+        """Of each lane, in memory. Lanes past the end repeat the last."""
+        positions, axis = self._position(access).splat(self._lanes), self._nest.vector_axis
+        if axis is not None and access.strides[axis]:
+            left = self._loop.shape[axis] - 1 - self._indices[axis]
+            positions += at_most(lane_numbers(INT64, self._lanes), left) * access.strides[axis]
+        positions = positions if further is None else positions + further
+        if access.slot is not None and self._slots[access.slot][1] and self._item_lanes > 1:
+            return positions * self._lanes + lane_numbers(INT64, self._lanes)
+        return positions
+
+    def _start(self, access: Access) -> tuple[Pointer, int]:
+        """The first lane's address, and the step to the next lane's."""
+        assert access.slot is not None
+        pointer, varies = self._slots[access.slot]
+        if varies and self._item_lanes > 1:
+            return pointer + self._position(access) * self._lanes, 1
+        return pointer + self._position(access), self._lane_stride(access)
+
+    def _load(self, access: Access, further: Vector | None) -> Vector:
+        if access.slot is None:
+            return self._positions(access, further)
+        start, stride = self._start(access)
+        if further is None and stride == 1 and self._mask is not None:
+            return start.load_where(self._mask)
+        if further is None and stride in (0, 1):
+            return start.load(self._lanes if stride else 1)
+        positions, pointer = self._positions(access, further), self._slots[access.slot][0]
+        return from_lanes([pointer[positions.lane(lane)] for lane in range(self._lanes)])
+
+    def _each_lane(self, store: Store, value: Vector, further: Vector | None) -> None:
+        """In order, as a scatter's lanes may meet."""
+        assert store.access.slot is not None
+        pointer, positions = (
+            self._slots[store.access.slot][0],
+            self._positions(store.access, further),
+        )
+        for lane in range(self._lanes):
+            place = pointer + positions.lane(lane)
+            with nullcontext() if self._mask is None else when(self._mask.lane(lane)):
+                place[0] = (
+                    place[0] + value.lane(lane) if store.kind == "scatter" else value.lane(lane)
+                )
+
+    def _write(self, store: Store, value: Vector, row: Vector | int = 0) -> None:
+        further = as_index(row) * store.number
+        start, stride = self._start(store.access)
+        start += further * self._item_lanes
+        if value.lanes == 1 or (stride == 1 and self._mask is None):
+            start.store(value)
+        elif stride == 1 and self._mask is not None:
+            start.store_where(self._mask, value)
+        else:
+            self._each_lane(store, value, further)
+
+    def _flag(self, store: Store, valid: Vector) -> None:
+        failed = ~valid if self._mask is None else ~valid & self._mask
+        with when(any_lane(failed)):
+            start, _ = self._start(store.access)
+            codes = start.load(self._item_lanes)
+            first = (codes == 0) & failed if self._item_lanes > 1 else codes == 0
+            start.store(where(first, store.number, codes))
+
+    def _reduce(self) -> None:
+        totals = {
+            store: _Total(store.kind, self._dtype_of(store), self._lanes)
+            for store in self._loop.stores
+            if store.kind in ("sum", "max")
+        }
+        along_vector = self._nest.vector_axis in self._nest.serial
+
+        def innermost() -> None:
+            for store in self._loop.stores:
+                value = self._values[store.value]
+                if store in totals:
+                    totals[store].add(value, self._mask if along_vector else None)
+                elif store.kind == "flag":
+                    self._flag(store, value)
+                elif store.kind == "scatter":
+                    self._each_lane(store, value, self._values[store.indices] * store.number)
+                else:
+                    self._write(store, value)
+
+        self._descend(self._nest.serial, innermost)
+        for store, total in totals.items():
+            parts, splits = (
+                (total.across_lanes() if along_vector else total).parts(),
+                self._loop.splits,
+            )
+            if splits == 1:
+                self._write(store, sum(parts[1:], parts[0]))
+            for number, part in enumerate(parts if splits > 1 else ()):
+                self._write(store, part, self._indices[_SPLIT] + number * splits)
+
+    def _dtype_of(self, store: Store) -> Dtype:
+        assert store.access.slot is not None
+        return self._slots[store.access.slot][0].dtype
+
+
+def emit_loop(
+    nest: Nest, slots: Sequence[tuple[Pointer, bool]], item_lanes: int, turns: Sequence[Vector]
+) -> None:
+    """Each slot comes with whether it varies. The engine opens the first parallel axes itself."""
+    _Emitter(nest, slots, item_lanes).emit(turns)

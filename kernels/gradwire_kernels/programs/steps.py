@@ -1,0 +1,126 @@
+"""Steps, and the memory that they work on.
+
+A batch runs in groups of `lanes` items. A slot that varies over the batch holds each group in
+turn, and within a group each element's lanes lie side by side.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from ..op import Array, Shape
+from ..simd.emit import Dtype
+
+
+@dataclass(eq=False)
+class Slot:
+    size: int  # Elements, for one item.
+    dtype: Dtype
+    varies: bool
+
+
+class Access(NamedTuple):
+    """Where an operand's elements are. With no slot, the position itself is the value."""
+
+    slot: int | None  # Among the step's.
+    offset: int
+    strides: Shape
+
+
+class Instruction(NamedTuple):
+    """A name from SCALARS, "number", or "load", whose argument is any further index."""
+
+    name: str
+    constants: tuple[Hashable, ...]
+    arguments: tuple[int, ...]  # Earlier instructions.
+
+
+class Store(NamedTuple):
+    """`kind` is "set", "sum", "max", "scatter", or "flag", which notes where a value is false."""
+
+    kind: str
+    value: int
+    access: Access
+    number: int = 0  # The stride of a scatter's index or of a split, or the code of a flag.
+    indices: int = 0
+
+
+class Loop(NamedTuple):
+    """A nest of loops. Along the serial axes, each split has its own part of every sum.
+
+    The splits of a float sum write a row each, and then a row each for their rounding errors.
+    """
+
+    shape: Shape
+    serial: tuple[int, ...]
+    splits: int
+    code: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+
+
+class MatrixOperand(NamedTuple):
+    slot: int | None
+    offset: int
+    rows: int
+    columns: int
+    row_step: int
+    column_step: int
+    number: str = ""  # The repr of a constant, which has no slot.
+
+
+class Routine(NamedTuple):
+    """A step of a linear algebra op, on each lane's matrices."""
+
+    body: Callable[..., None]
+    constants: tuple[Hashable, ...]
+    dtype: Dtype
+    operands: tuple[MatrixOperand, ...]
+    guarded: bool  # By the last operand.
+
+
+class Step(NamedTuple):
+    action: Loop | Routine
+    slots: Sequence[Slot]
+
+    @property
+    def kinds(self) -> tuple[tuple[Dtype, bool], ...]:
+        return tuple((slot.dtype, slot.varies) for slot in self.slots)
+
+
+class Segment(Protocol):
+    """Steps that run one after another with no Python between them."""
+
+    @property
+    def slots(self) -> Sequence[Slot]:
+        """Those that the caller gives arrays for. The rest are its own scratch."""
+
+    @property
+    def scratch_bytes(self) -> int: ...
+
+    def run(self, arrays: Sequence[Array], groups: int, threads: int) -> None:
+        """Compiles on first use."""
+
+
+class Backend(Protocol):
+    """How an engine wants programs lowered, and what it makes of the steps."""
+
+    @property
+    def tile_bytes(self) -> int: ...
+
+    @property
+    def tile_seconds(self) -> float:
+        """The most work in a tile, on one CPU core."""
+
+    @property
+    def shares_tiles(self) -> bool:
+        """Whether threads take a tile each."""
+
+    def lanes(self, dtype: Dtype) -> int: ...
+
+    def splits(self, kept: int, terms: int, varies: bool) -> int:
+        """Into how many parts to cut each of `kept` sums, so that threads can share them."""
+
+    def segment(self, steps: Sequence[Step], lanes: int, kept: set[Slot]) -> Segment:
+        """The `kept` slots are used outside it."""
+
+    def view(self, array: Array, offset: int, shape: Shape, steps: Shape) -> Array: ...
