@@ -1,5 +1,6 @@
 """Times the examples' steps over HTTP, beside in-process PyTorch and jitted JAX, in float64."""
 
+import os
 import sys
 import tempfile
 import time
@@ -23,6 +24,9 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from gaussian_processes import negative_log_likelihood
 from laplace import negative_log_posterior
 from variational import DRAWS, negative_elbo
+
+# With a thread for each core, JAX deadlocks when as many batched LAPACK calls run at once.
+os.environ["PJRT_NPROC"] = str(2 + (os.cpu_count() or 1))
 
 JAX = namespace(
     jax.numpy,
@@ -131,10 +135,8 @@ def main() -> None:
             calls[0]()
             first = time.perf_counter() - start
             ours, *peers = (1e3 * (call(), median_seconds(call, 2))[1] for call in calls)
-            print(
-                f"{name:30} {first:13.1f} {ours:9.3g} {peers[0]:8.3g} {peers[1]:8.3g} {min(peers) / ours:5.1f}x",
-                flush=True,
-            )
+            times = " ".join(f"{each:8.3g}" for each in (ours, *peers))
+            print(f"{name:30} {first:13.1f}  {times} {min(peers) / ours:5.1f}x", flush=True)
 
 
 main()

@@ -11,10 +11,12 @@ import pytest
 
 import gradwire_kernels
 from gradwire import DomainError, LimitError
+from gradwire import trace as gt
 from gradwire_kernels.cuda.engine import CudaEngine
 from gradwire_kernels.cuda.simulator import DeviceArray, Simulator
 from gradwire_service import LocalClient
 from tests import matrices
+from tests.graphs import random_function, random_inputs
 from tests.records import ELEMENTWISE, LINALG, RECORDS, stacked
 from tests.serving import serving
 
@@ -186,3 +188,34 @@ def test_a_round_trip_over_http(cpu):
         reply = httpx.post(f"{url}/v1/ops/beta?seed=3", json={"alpha": 2, "beta": 3}, timeout=60)
     assert (listing["device"], listing["device_name"]) == ("cuda", "simulator")
     assert reply.json() == {"out": cpu.beta(2, 3, seed=3)}
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("seed", [3, 7, 12, 16, 19])
+def test_programs(simulated, device, cpu, seed, batched):
+    inputs = random_inputs(seed, *[3] * batched)
+    programs = (
+        gw.compile(random_function(gt, seed, 2), batched=batched) for gw in (simulated, cpu)
+    )
+    ours, theirs = (f.hvp(*inputs, tangent=inputs[0]) for f in programs)
+    np.testing.assert_allclose(ours, theirs, 0, 1e-12 * abs(theirs).max())
+    compiled(device)
+
+
+def test_a_program_with_draws_long_sums_and_a_failed_item(simulated, device, cpu):
+    def function(s, x):
+        return gt.sum(gt.log(gt.standard_gamma(s * x, size=3000)))
+
+    ours, theirs = (
+        gw.compile(function, batched=["x"]).value_and_grad(2.0, [1, -1, 3], seed=1, errors="nan")
+        for gw in (simulated, cpu)
+    )
+    np.testing.assert_allclose(np.hstack(ours), np.hstack(theirs), 1e-13)
+    compiled(device)
+
+
+def test_held_tensors_stay_on_the_device(simulated, device, monkeypatch):
+    f, held = simulated.compile(lambda x: gt.sum(x * x)), simulated.put(np.arange(9.0))
+    assert f(held) == 204
+    monkeypatch.setattr(device, "upload", None)
+    assert (type(f(held)), f(held), simulated.add(held, held)[8]) == (np.ndarray, 204, 16)
