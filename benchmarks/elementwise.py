@@ -12,12 +12,14 @@ from typing import Any
 
 import jax
 import numpy as np
+import torch
 
+import gradwire_kernels as kernels
 from gradwire.ops import OPS
-from gradwire.shapes import shaped_like
+from gradwire.shapes import Shape, shaped_like
 
 from .autograd import torch_backward
-from .case import Call, Case, with_jax
+from .case import Call, Case, with_jax, with_torch
 
 FIRST_ORDER = ("add", "multiply", "divide", "pow", "maximum", "remainder")
 HIGHER_ORDERS = ("multiply", "divide", "pow")
@@ -38,39 +40,54 @@ def _broadcasts(size: int) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]
 
 
 def _difference(ours: Any, theirs: Any) -> float:
+    ours, theirs = (x if isinstance(x, tuple | list) else [x] for x in (ours, theirs))
     pairs = [(mine, np.asarray(other)) for mine, other in zip(ours, theirs, strict=True)]
     return max(float(abs(a - b).mean() / (abs(a).mean() + 1)) for a, b in pairs)
 
 
+def _jax_order(name: str, order: int) -> Any:
+    """With the arguments in our order: the operands of the order below, and then its cotangents."""
+    if not order:
+        return getattr(jax.numpy, name)
+    below, count = _jax_order(name, order - 1), (2, 3, 5)[order - 1]
+    if order == 1:
+        return lambda dout, x, y: jax.vjp(below, x, y)[1](dout)
+    return lambda *given: jax.vjp(below, *given[:count])[1](given[count:])
+
+
 def _peers(name: str, order: int, tensors: dict[str, Any]) -> dict[str, Call]:
+    arrays = tensors.values()
+    jitted = {"JAX": with_jax(_jax_order(name, order), *arrays)}
+    if not order:
+        numpy = partial(getattr(np, name), *arrays)
+        return {"NumPy": numpy, "PyTorch": with_torch(getattr(torch, name), *arrays), **jitted}
+    if name == "heaviside":  # PyTorch has no derivative of it.
+        return jitted
     autograd = torch_backward(name, order, tensors)
-    if order > 1:
-        return {"PyTorch": autograd}
 
     def owned() -> Any:
         return [g.clone() if g.shape == tensors["dout"].shape else g for g in autograd()]
 
-    def vjp(dout: Any, x: Any, y: Any) -> Any:
-        return jax.vjp(getattr(jax.numpy, name), x, y)[1](dout)
+    peers = {"PyTorch": owned if name in ("add", "subtract") else autograd}
+    return peers if order > 1 else peers | jitted
 
+
+def operands(op: str, rng: np.random.Generator, x: Shape, y: Shape, dtype: str) -> dict[str, Any]:
+    shapes = {"x": x, "y": y, "out": x}
     return {
-        "PyTorch": owned if name == "add" else autograd,
-        "JAX": with_jax(vjp, *tensors.values()),
+        name: np.asarray(rng.random(shapes[shaped_like(name)], dtype) * 1.5 + 0.5, dtype)
+        for name in OPS[op].inputs
     }
 
 
+def case(op: str, tensors: dict[str, Any], variant: str = "") -> Case:
+    name, order = kernels.OPS[op]
+    peers = partial(_peers, name, order, tensors)
+    return Case(op, tensors, peers, _difference, 1e-2, variant, bound_by_memory=order > 0)
+
+
 def cases(rng: np.random.Generator, size: int, dtype: str) -> Iterator[Case]:
-    size = max(size, 40)
-    pool = [(rng.random(2 * size, dtype) * 1.5 + 0.5) for _ in range(8)]
     for order, suffix in enumerate(("_backward", "_double_backward", "_triple_backward"), start=1):
         for name in FIRST_ORDER if order == 1 else HIGHER_ORDERS:
-            for variant, (x, y) in _broadcasts(size).items():
-                shapes = {"x": x, "y": y, "out": x}
-                tensors = {
-                    key: numbers[: math.prod(shape := shapes[shaped_like(key)])].reshape(shape)
-                    for key, numbers in zip(OPS[name + suffix].inputs, pool, strict=False)
-                }
-                peers = partial(_peers, name, order, tensors)
-                yield Case(
-                    name + suffix, tensors, peers, _difference, 1e-2, variant, bound_by_memory=True
-                )
+            for variant, (x, y) in _broadcasts(max(size, 40)).items():
+                yield case(name + suffix, operands(name + suffix, rng, x, y, dtype), variant)

@@ -26,18 +26,19 @@ def _peers(*call: Any) -> dict[str, Call]:
     return {"PyTorch": torch_call(*call), "JAX": jax_call(*call)}
 
 
+def case(op: str, rng: np.random.Generator, batch: int, side: int, dtype: str) -> Case:
+    name, cotangents = op.removesuffix("_backward"), []
+    drawn = forward_inputs(name, rng, (batch,), side, {})
+    tensors = inputs = {key: x.astype(dtype) for key, x in drawn.items()}
+    if op != name:
+        given = backward_inputs(name, rng, inputs, getattr(LocalClient(), name)(**inputs))
+        tensors = {key: x.astype(dtype) for key, x in given.items()}
+        cotangents = [x for key, x in tensors.items() if key.startswith("d")]
+    peers = partial(_peers, name, inputs, {}, cotangents)
+    return Case(op, tensors, peers, partial(_difference, op), 1e-2, f"{side} x{batch}")
+
+
 def cases(rng: np.random.Generator, size: int, dtype: str, sides: list[int]) -> Iterator[Case]:
     for op in LINALG:
-        for n in sides:
-            name, batch = op.removesuffix("_backward"), max(1, size // (2 * n * n))
-            tensors = inputs = {
-                key: x.astype(dtype)
-                for key, x in forward_inputs(name, rng, (batch,), n, {}).items()
-            }
-            cotangents = []
-            if op != name:
-                given = backward_inputs(name, rng, inputs, getattr(LocalClient(), name)(**inputs))
-                tensors = {key: x.astype(dtype) for key, x in given.items()}
-                cotangents = [x for key, x in tensors.items() if key.startswith("d")]
-            peers = partial(_peers, name, inputs, {}, cotangents)
-            yield Case(op, tensors, peers, partial(_difference, op), 1e-2, f"{n} x{batch}")
+        for side in sides:
+            yield case(op, rng, max(1, size // (2 * side**2)), side, dtype)

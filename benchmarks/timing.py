@@ -2,13 +2,19 @@
 
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
+import pyarrow as pa
 
-def median_seconds(call: Callable[[], Any], budget: float = 0.2) -> float:
+# Buffers that are still alive refer to their pool.
+_pools: list[Any] = []
+
+
+def median_seconds(call: Callable[[], Any], budget: float = 0.2, pause: bool = True) -> float:
     # Long enough for the threads of the library before to stop spinning.
-    time.sleep(0.05)
+    time.sleep(0.05 * pause)
     times: list[float] = []
     deadline = time.perf_counter() + budget
     while len(times) < 3 or time.perf_counter() < deadline:
@@ -16,3 +22,16 @@ def median_seconds(call: Callable[[], Any], budget: float = 0.2) -> float:
         call()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def peak_bytes(call: Callable[[], Any]) -> int:
+    """The most that NumPy and Arrow have allocated during the call."""
+    _pools.append(pa.proxy_memory_pool(usual := pa.default_memory_pool()))
+    pa.set_memory_pool(_pools[-1])
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1] + _pools[-1].max_memory()
+    finally:
+        tracemalloc.stop()
+        pa.set_memory_pool(usual)

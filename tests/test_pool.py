@@ -4,6 +4,7 @@ import threading
 import numpy as np
 import pytest
 
+from gradwire import Client
 from gradwire_kernels.cpu.pool import for_each
 from gradwire_service import LocalClient
 
@@ -37,7 +38,22 @@ def large_call():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.cpu_only
 def test_a_forked_child_can_compute():
     expected = large_call()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(large_call).get(timeout=60) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_share_the_parents_connections(url):
+    def keep_asking(number):
+        assert all(gw.add(number, n) == number + n for n in range(200))
+
+    with Client(url, timeout=30, retries=0) as gw:
+        gw.add(0, 0)
+        child = multiprocessing.get_context("fork").Process(target=keep_asking, args=[1000])
+        child.start()
+        keep_asking(2000)
+        child.join()
+    assert child.exitcode == 0

@@ -2,13 +2,12 @@
 
 import asyncio
 import json
-import tracemalloc
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 import gradwire
+from benchmarks.timing import peak_bytes
 from gradwire import AsyncClient, Client, DomainError, ProgramError, ShapeError
 from gradwire import trace as gt
 from gradwire.graph.graph import Graph
@@ -95,16 +94,8 @@ def test_bits_depend_on_neither_the_threads_nor_the_other_items(local):
 def test_memory_does_not_grow_with_the_batch(local):
     f, inputs = local.compile(gaussian_process, batched=True), processes(20_000, 32)
     f.value_and_grad(*[x[:99] for x in inputs])
-    pool = pa.proxy_memory_pool(usual := pa.default_memory_pool())
-    pa.set_memory_pool(pool)
-    tracemalloc.start()
-    try:
-        f.value_and_grad(*inputs)
-        peak = tracemalloc.get_traced_memory()[1] + pool.max_memory()
-    finally:
-        tracemalloc.stop()
-        pa.set_memory_pool(usual)
-    assert peak < 6 << 20  # One matrix for each item would be 160 MiB.
+    # One matrix for each item would be 160 MiB.
+    assert peak_bytes(lambda: f.value_and_grad(*inputs)) < 6 << 20
 
 
 def test_large_sums_and_short_rows_without_a_batch(local):
@@ -164,6 +155,11 @@ def test_traced_indices(local):
     at[7, 0, 0] = 3
     with pytest.raises(DomainError, match=r"outside an axis of length 3 at batch index \[7\]"):
         f(x, at)
+
+
+def test_a_python_integer_is_an_index_and_widens_nothing(local):
+    assert local.compile(lambda x, n: x[n] * n)([1.5, 2.5, 3.5], 2) == 7
+    assert local.compile(lambda x, n: x * n)(np.float32(1.5), 2).dtype == "float32"
 
 
 def test_dtypes_promote_as_in_numpy(local):

@@ -45,6 +45,8 @@ class Pending(Generic[Result]):
 class Batch(Ops, DeferringCaller):
     """Has a client's methods. Each returns a `Pending`, and copies the tensors that it is given."""
 
+    _takes_arrays_as_they_are = False
+
     def __init__(self, client: Caller) -> None:
         self._client = client
         self._calls: list[Call] = []

@@ -17,7 +17,7 @@ from .errors import ArgumentError, GradwireError, OptionError, quoted
 from .held import Handle
 from .parameters import Query, as_input, as_option, expanded, option_text
 from .shapes import ShapeRule, binary, broadcast
-from .tensors import Array, as_array, with_weak_numbers
+from .tensors import Array, as_array, is_plain_array, with_weak_numbers
 
 if TYPE_CHECKING:
     from .batch import Pending
@@ -31,6 +31,8 @@ Completion = Callable[[dict[str, Array], dict[str, Any]], None]
 
 
 class Caller:
+    _takes_arrays_as_they_are = True
+
     def _as_tensor(self, name: str, value: Any, whole: bool) -> Array:
         return value.array if type(value) is Handle else as_array(name, value, whole)
 
@@ -171,6 +173,8 @@ class Op(Generic[Parameters, Result]):
         self, client: Caller, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[dict[str, Array], Query]:
         (given, query), whole = self.sorted_arguments(arguments, keywords), self.whole_inputs
+        if client._takes_arrays_as_they_are and all(map(is_plain_array, given.values())):
+            return given, self.seeded(query)
         arrays = {name: client._as_tensor(name, x, name in whole) for name, x in given.items()}
         return with_weak_numbers(arrays, given, whole, self.shapes is binary), self.seeded(query)
 

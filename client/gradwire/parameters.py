@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -84,7 +85,7 @@ class Option:
     parsed_as: Any
     default: Any = None
 
-    @property
+    @cached_property
     def repeats(self) -> bool:
         return get_origin(next(iter(get_args(self.parsed_as)), None)) is tuple
 

@@ -151,7 +151,11 @@ class Program:
             raise ArgumentError(f"program: wrt = {quoted(wrt)} is no argument's position") from None
         tensors = {name: as_tensor(name, value, False) for name, value in given.items()}
         tensors, inputs = with_weak_numbers(tensors, given, (), True), []
-        for name, tensor in tensors.items():
+        for name, value in given.items():
+            # It may be an index, and beside float64 it widens nothing.
+            if type(value) is int and tensors[name].dtype == FLOAT64 and abs(value) < 2**63:
+                tensors[name] = np.array(value)
+            tensor = tensors[name]
             if batched[name] and not tensor.ndim:
                 raise ShapeError(f"program: {name} is batched, but has no axes")
             dtype = program_dtype(f"program: {name}", tensor.dtype)

@@ -14,6 +14,7 @@ from .errors import DomainError, DtypeError, ShapeError, quoted
 Array: TypeAlias = NDArray[Any]
 
 MAX_RANK = 16
+_PLAIN = set(map(np.dtype, ("float32", "float64", "int32", "int64")))
 
 
 def _from_objects(name: str, objects: Array, whole: bool) -> Array:
@@ -52,6 +53,11 @@ def _from_array_like(name: str, value: Any, whole: bool) -> Array:
     # NumPy makes floats of a list that mixes large and small integers, which would round them.
     may_be_rounded = whole and isinstance(value, list | tuple) and array.dtype == FLOAT64
     return np.array(value, object) if may_be_rounded else array
+
+
+def is_plain_array(value: Any) -> bool:
+    """Whether `as_array` would leave it as it is, in the usual cases."""
+    return type(value) is np.ndarray and value.dtype in _PLAIN
 
 
 def as_array(name: str, value: Any, whole: bool = False) -> Array:

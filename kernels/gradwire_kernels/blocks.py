@@ -39,7 +39,7 @@ def extents(batch: Shape, most: int) -> Iterator[Extent]:
 def block_of(tensor: Array, batch: Shape, row: Shape, extent: Extent, dtype: Dtype) -> Array:
     """The block's part of an input: a view if its layout and dtype allow, else a small copy."""
     if tensor.shape == batch + row:
-        tensor = tensor[(*extent.key, ...)]
+        tensor = tensor[(*extent.key, ...)] if extent.key else tensor
     elif math.prod(tensor.shape[: tensor.ndim - len(row)]) > 1:
         tensor = np.broadcast_to(tensor, batch + row)[extent.key]
     elif row:

@@ -20,8 +20,9 @@ from gradwire.ops import OPS
 from . import catalogue
 from .admission import Budget
 from .calls import Calls
-from .endpoints import BatchEndpoint, CallEndpoint, TensorsEndpoint, authenticate
+from .endpoint import authenticate
 from .metrics import Metrics
+from .routes import BatchEndpoint, CallEndpoint, TensorsEndpoint
 from .runner import Runner
 from .scheduler import Scheduler
 from .settings import ServiceSettings
@@ -110,8 +111,8 @@ def create_app(settings: ServiceSettings, is_stopping: Callable[[], bool] = bool
     @cache
     def openapi() -> dict[str, Any]:
         document = FastAPI.openapi(app)
-        paths = {f"/v1/ops/{name}": catalogue.openapi_path(op) for name, op in OPS.items()}
-        return {**document, "paths": paths | document["paths"], "components": catalogue.COMPONENTS}
+        paths = catalogue.openapi_paths() | document["paths"]
+        return {**document, "paths": paths, "components": catalogue.COMPONENTS}
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app

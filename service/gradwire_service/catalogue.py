@@ -3,15 +3,26 @@
 import inspect
 from typing import Any
 
-from gradwire import arrow
+from gradwire import arrow, frames
 from gradwire.declaration import Op
+from gradwire.ops import OPS
 
 from . import json_form
+from .programs.plan import ProgramOptions
 from .transport import PROBLEM_MEDIA_TYPE
 from .validation import options_model
 
 _TENSOR = {"$ref": "#/components/schemas/Tensor"}
-_ARROW_BODY = {"schema": {"type": "string", "format": "binary"}}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_PROGRAM = {
+    "program": {
+        "version": 1,
+        "inputs": [{"name": "x"}],
+        "nodes": [{"op": "exp", "args": [0]}],
+        "outputs": [1],
+    },
+    "x": 1,
+}
 
 COMPONENTS = {
     "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
@@ -59,46 +70,64 @@ def describe(op: Op[..., Any]) -> dict[str, Any]:
     }
 
 
-def _content(members: dict[str, Any], required: list[str], **json_extras: Any) -> dict[str, Any]:
+def _content(
+    members: dict[str, Any], required: list[str], others: Any = False, **json_extras: Any
+) -> dict[str, Any]:
     schema = {
         "type": "object",
         "properties": members,
         "required": required,
-        "additionalProperties": False,
+        "additionalProperties": others,
     }
-    return {json_form.MEDIA_TYPE: {"schema": schema, **json_extras}, arrow.MEDIA_TYPE: _ARROW_BODY}
+    return {json_form.MEDIA_TYPE: {"schema": schema, **json_extras}, arrow.MEDIA_TYPE: _BINARY}
 
 
-def openapi_path(op: Op[..., Any]) -> dict[str, Any]:
-    entry = describe(op)
-    summary, _, details = op.doc.partition("\n\n")
-    inputs = {
-        i["name"]: {**_TENSOR, "description": f"Domain: {i['domain']}."} for i in entry["inputs"]
-    }
-    required = [name for name, tensor in op.inputs.items() if tensor.required]
-    outputs = dict.fromkeys(op.outputs, _TENSOR)
+def _post(
+    name: str, doc: str, options: dict[str, Any], body: dict[str, Any], reply: dict[str, Any]
+) -> dict[str, Any]:
+    summary, _, details = doc.partition("\n\n")
     failure = {PROBLEM_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     operation = {
-        "operationId": op.name,
-        "tags": ["ops"],
+        "operationId": name,
+        "tags": ["ops" if name in OPS else "service"],
         "summary": summary,
-        "description": f"{details}\n\n{entry['shapes']}".strip(),
+        "description": details.strip(),
         "security": [{}, {"apiKey": []}],
-        "parameters": [
-            {"name": name, "in": "query", "schema": schema}
-            for name, schema in entry["options"].items()
-        ],
-        "requestBody": {
-            "required": bool(required),
-            "content": _content(inputs, required, example=op.example)
-            | {arrow.FILE_MEDIA_TYPE: _ARROW_BODY},
-        },
+        "parameters": [{"name": key, "in": "query", "schema": x} for key, x in options.items()],
+        "requestBody": body,
         "responses": {
-            "200": {
-                "description": "The outputs, by name.",
-                "content": _content(outputs, [] if "want" in op.options else list(outputs)),
-            },
+            "200": {"description": "The results, by name.", "content": reply},
             "default": {"description": "What went wrong.", "content": failure},
         },
     }
     return {"post": operation}
+
+
+def _op_path(op: Op[..., Any]) -> dict[str, Any]:
+    entry = describe(op)
+    inputs = {
+        i["name"]: {**_TENSOR, "description": f"Domain: {i['domain']}."} for i in entry["inputs"]
+    }
+    required = [name for name, tensor in op.inputs.items() if tensor.required]
+    content = _content(inputs, required, example=op.example) | {arrow.FILE_MEDIA_TYPE: _BINARY}
+    outputs = dict.fromkeys(op.outputs, _TENSOR)
+    reply = _content(outputs, [] if "want" in op.options else list(outputs))
+    body = {"required": bool(required), "content": content}
+    return _post(op.name, f"{op.doc}\n\n{entry['shapes']}", entry["options"], body, reply)
+
+
+def openapi_paths() -> dict[str, Any]:
+    """Of the routes that compute, which FastAPI does not describe itself."""
+    batch, tensors = {frames.MEDIA_TYPE: _BINARY}, _content({}, [], _TENSOR)
+    program = _content({"program": {"type": "object"}}, ["program"], _TENSOR, example=_PROGRAM)
+    ids = {json_form.MEDIA_TYPE: {"schema": {"additionalProperties": {"type": "string"}}}}
+    options = ProgramOptions.model_json_schema()["properties"]
+    others: list[tuple[str, str, Any, Any, Any]] = [
+        ("program", "Runs a graph, or a derivative of it.", options, program, tensors),
+        ("tensors", "Holds tensors for later calls, and gives their ids.", {}, tensors, ids),
+        ("batch", "Runs many calls.", {}, batch, batch),
+    ]
+    return {f"/v1/ops/{name}": _op_path(op) for name, op in OPS.items()} | {
+        f"/v1/{name}": _post(name, doc, query, {"required": True, "content": body}, reply)
+        for name, doc, query, body, reply in others
+    }

@@ -71,6 +71,15 @@ def check_tensors(op: Op[..., Any], tensors: Mapping[str, tuple[Dtype, Shape]]) 
 
 def checked_options(op: Op[..., Any], query: Query) -> dict[str, Any]:
     """Every option of the op, parsed, with the defaults filled in."""
+    return _parsed_options(op, query) if query else dict(_default_options(op))
+
+
+@cache
+def _default_options(op: Op[..., Any]) -> dict[str, Any]:
+    return _parsed_options(op, {})
+
+
+def _parsed_options(op: Op[..., Any], query: Query) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name, texts in query.items():
         if name in op.options and op.options[name].repeats:

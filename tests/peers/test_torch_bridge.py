@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradwire import Client
+from gradwire import Client, TransportError
 from gradwire import trace as gt
 
 torch = pytest.importorskip("torch")
@@ -35,6 +35,17 @@ def test_a_batched_program_over_http(url):
     with Client(url) as gw:
         f = gw.compile(lambda s, x: (gt.logsumexp(s * x), gt.sin(x) * s[0]), batched=["x"])
         assert_differentiable_twice(bridge.function(f), leaves((3,), (4, 3)))
+
+
+def test_ops_go_to_the_client_that_is_chosen(url):
+    with Client(url) as gw:
+        bridge.use(gw)
+        assert bridge.add(torch.ones(()), 2) == 3
+    try:
+        with pytest.raises(TransportError, match="closed"):
+            bridge.add(torch.ones(()), 2)
+    finally:
+        bridge.use(None)
 
 
 def test_the_hessian_of_the_mean_of_beta_draws():

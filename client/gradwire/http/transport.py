@@ -4,6 +4,7 @@ httpx's own costs more than a small op does, and copies a large body several tim
 """
 
 import http.client
+import os
 import selectors
 import socket
 import ssl
@@ -91,10 +92,13 @@ class DirectTransport(httpx.BaseTransport):
 
     def __init__(self, url: httpx.URL, tls: ssl.SSLContext | None, timeout: httpx.Timeout) -> None:
         self._address = url.raw_host.decode(), url.port or (443 if tls else 80)
-        self._tls, self._timeout = tls, timeout
+        self._tls, self._timeout, self._process = tls, timeout, os.getpid()
         self._idle: list[http.client.HTTPConnection] = []
 
     def _connection(self) -> http.client.HTTPConnection:
+        if self._process != os.getpid():
+            # After a fork, the parent would read some of the replies on these.
+            self._process, self._idle = os.getpid(), []
         with suppress(IndexError):
             return self._idle.pop()
         connection = (

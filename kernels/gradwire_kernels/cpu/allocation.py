@@ -1,6 +1,7 @@
 """Memory for results and temporaries."""
 
 import math
+from ctypes import c_size_t
 
 import numpy as np
 import pyarrow as pa
@@ -20,4 +21,5 @@ def allocate(shape: Shape, dtype: Dtype) -> Array:
 
 
 def address(array: Array) -> int:
-    return array.ctypes.data
+    """NumPy's C API has it right after the object's header. `array.ctypes` takes a microsecond."""
+    return c_size_t.from_address(id(array) + object.__basicsize__).value

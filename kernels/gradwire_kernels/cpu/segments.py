@@ -29,6 +29,7 @@ Kinds = tuple[tuple[Dtype, bool], ...]
 _UNROLLED_UP_TO = 4
 _SHARED_FROM_ELEMENTS = 1 << 17
 _SPLITS = 16
+_PIECE_ELEMENTS, _MOST_PIECES = 1 << 22, 4096  # A call can be stopped between two.
 
 
 def _pointers(kinds: Kinds, table: Vector, places: Vector) -> list[Pointer]:
@@ -107,9 +108,8 @@ class CpuSegment:
             lambda slot: (self._bytes(slot) // CACHE_LINE + 1) * CACHE_LINE,
         )
         self._group_steps = [0, *[self._bytes(slot) * slot.varies for slot in self.slots]]
-        self._large = [
-            isinstance(action, Loop) and math.prod(action.shape) >= _SHARED_FROM_ELEMENTS
-            for action, _ in steps
+        self._elements = [
+            math.prod(action.shape) if isinstance(action, Loop) else 0 for action, _ in steps
         ]
 
     def _bytes(self, slot: Slot) -> int:
@@ -141,13 +141,12 @@ class CpuSegment:
         def drive(entries: Array, part: int = 0, parts: int = 1) -> None:
             _driver()((entries, np.array([groups, part, parts]), np.array(places)))
 
-        if groups > 1 or not any(self._large):
+        if groups > 1 or max(self._elements) < _SHARED_FROM_ELEMENTS:
             drive(compiled.entries)
             return
-        for entry, large in until_stopped(
-            zip(compiled.entries.reshape(-1, 2), self._large, strict=True)
-        ):
-            parts = threads if large else 1
+        for entry, elements in zip(compiled.entries.reshape(-1, 2), self._elements, strict=True):
+            parts = max(threads, min(elements // _PIECE_ELEMENTS, _MOST_PIECES))
+            parts = parts if elements >= _SHARED_FROM_ELEMENTS else 1
             for_each(partial(drive, entry, parts=parts), range(parts), threads)
 
 

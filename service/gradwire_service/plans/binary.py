@@ -55,6 +55,7 @@ class BinaryPlan:
             aligned["out"], promoted, tuple(tensor for _, tensor in self._inputs), tuple(outputs)
         )
         self.outputs = [tensor for tensor in outputs if tensor]
+        self._names, self._aligned = kernel.inputs, len(shapes["x"]) == len(shapes["y"])
         # The order of a sum depends on all the shapes.
         self.mergeable = options["axis"] is None and (
             not kernel.order or len(set(shapes.values())) == 1
@@ -71,6 +72,8 @@ class BinaryPlan:
     def run(
         self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options
     ) -> list[Array | None]:
+        if self._aligned:
+            return engine.run_binary(self._kernel, self._call, [*map(tensors.get, self._names)])
         inputs = [tensor and tensors[name].reshape(tensor.shape) for name, tensor in self._inputs]
         results = engine.run_binary(self._kernel, self._call, inputs)
         return [

@@ -11,7 +11,6 @@ from gradwire.errors import quoted
 from gradwire.graph.primitives import DTYPES, RULES
 from gradwire.graph.tracer import Tracer
 from gradwire.ops import OPS
-from gradwire.parameters import option_text
 from gradwire.program import Mode
 from gradwire.tensors import MAX_RANK
 
@@ -85,9 +84,9 @@ def _at(values: Sequence[Tracer], numbers: Sequence[int]) -> list[Tracer]:
 def _apply(node: _Node, values: Sequence[Tracer]) -> list[Tracer]:
     options = node.options
     if node.op in OPS:
-        known = OPS[node.op].options
+        options = {name: x for name, x in options.items() if x is not None}
         query = {
-            name: option_text(name, known[name], x) if name in known else [""]
+            name: list(map(str, x or [""] if isinstance(x, list) else [x]))
             for name, x in options.items()
         }
         typed = checked_options(OPS[node.op], query)

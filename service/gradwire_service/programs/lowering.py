@@ -158,12 +158,15 @@ class Lowering:
         elif node.op == "concatenate":
             starts = [0] * y.ndim
             for part in node.args:
-                self._write("set", part, ref.sliced(starts, [1] * y.ndim, part.shape), after=ref)
+                self._write("set", part, ref.sliced(starts, [1] * y.ndim, part.shape))
                 starts[options["axis"]] += part.shape[options["axis"]]
         elif node.op == "embed":
             self._clear(ref)
             self._write(
-                "set", x, ref.sliced(options["starts"], options["steps"], x.shape), after=ref
+                "set",
+                x,
+                ref.sliced(options["starts"], options["steps"], x.shape),
+                after=len(self._stages[self._phase]),
             )
         else:
             ref = self._scatter(node)
@@ -226,15 +229,13 @@ class Lowering:
         x: Tracer,
         target: Ref,
         serial: tuple[int, ...] = (),
-        after: Ref | None = None,
+        after: int = 0,
     ) -> None:
         """Joins the last loop of this shape, if all that x needs is ready by then."""
         if not x.size:
             return
         assert target.slot
-        stages, earliest = self._stages[self._phase], self._earliest(x, set())
-        if after and target.slot in self._written:
-            earliest = max(earliest, self._written[target.slot][1] + 1)
+        stages, earliest = self._stages[self._phase], max(after, self._earliest(x, set()))
         for position in reversed(range(max(earliest, len(stages) - _MOST_SEARCHED), len(stages))):
             draft = stages[position]
             if (
@@ -249,7 +250,8 @@ class Lowering:
             stages.append(draft)
         draft.serial = draft.serial or serial
         draft.writes.append(Write(kind, self._value(draft, x), target))
-        self._written[target.slot] = self._phase, position
+        written = self._phase, position
+        self._written[target.slot] = max(written, self._written.get(target.slot, written))
 
     def _value(self, draft: Draft, x: Tracer) -> int:
         x = resolved(x)

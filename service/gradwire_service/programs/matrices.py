@@ -96,6 +96,15 @@ def _whole(
         # Their gradients are already symmetric, so those pass straight through.
         (a,) = args
         args = [through(gt.where(a == a.mT, a, a * 0.5 + a.mT * 0.5), a)]
+    for position, flag in enumerate(("transpose_a", "transpose_b") if name == "gemm2" else ()):
+        # As a flag a transpose is free, where as an operand BLAS would need a copy of it.
+        node, rank = args[position].node, args[position].ndim
+        if node.op == "transpose" and node.options["axes"] == (
+            *range(rank - 2),
+            rank - 1,
+            rank - 2,
+        ):
+            args[position], options = node.args[0], options | {flag: not options[flag]}
     outputs = graph().add(name, args, options, specs)
     if name == "det_backward" and args[1].shape[-1]:
         dout, a = args

@@ -1,5 +1,7 @@
 """What the driver does to one operand of a tile. Buffers have room for a vector past their end."""
 
+from functools import partial
+
 from ...elementwise.storage import load, store, sum_dtype
 from ...simd.control import for_range, for_vectors, when
 from ...simd.emit import FLOAT64, INT64, Dtype
@@ -17,6 +19,11 @@ def convert(
         store(target, dtype, start, load(source, source_dtype, start, lanes))
 
     for_vectors(count, register_bytes() // 4, step)
+
+
+def _strided(buffer: Pointer, start: Vector, step: Vector, at: Vector, lanes: int) -> None:
+    for lane in range(lanes):
+        buffer[at + lane] = Pointer.at(start + (at + lane) * step, buffer.dtype)[0]
 
 
 def gather(
@@ -38,14 +45,15 @@ def gather(
             start = source + Pointer.at(next_offset.get(), INT64)[0]
             next_offset.set(next_offset.get() + INT64.itemsize)
             length = at_most(run, count - first)
-            with for_range(0, length, 1 if kind == 2 else lanes) as at:
+            if kind == 2:
+                for_vectors(length, lanes, partial(_strided, buffer + first, start, step))
+                continue
+            with for_range(0, length, lanes) as at:
                 if kind == 0:
                     buffer[first + at] = Pointer.at(start, word)[0].splat(lanes)
-                elif kind == 1:
+                else:
                     wanted = lanes_below(length - at, lanes)
                     buffer[first + at] = (Pointer.at(start, word) + at).load_where(wanted)
-                else:
-                    buffer[first + at] = Pointer.at(start + at * step, word)[0]
 
 
 def accumulate(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import inf
 
 import numpy as np
 
@@ -21,16 +22,30 @@ def _planned(op: BinaryOp, call: BinaryCall, *strides: Shape | None) -> tuple[Pl
     return Planned(op, call, strides), routine(driver.work), routine(driver.finish)
 
 
-def _is_transposed(call: BinaryCall, inputs: Sequence[Array | None]) -> bool:
-    """Whether to work in Fortran's order. Not if anything is summed, as its bits would change."""
-    return len(call.shape) > 1 and all(
-        x is None or (x.flags.f_contiguous and not x.flags.c_contiguous and x.shape == call.shape)
-        for x in inputs
-    )
+@lru_cache(maxsize=512)
+def _in_memory_order(
+    call: BinaryCall, *strides: Shape | None
+) -> tuple[BinaryCall, list[int]] | None:
+    """The call with its axes as its first whole operand has them in memory, if that is not C's.
 
+    Not if anything is summed, as its bits would change.
+    """
+    wholes = [
+        x for t, x in zip(call.inputs, strides, strict=True) if t and x and t.shape == call.shape
+    ]
+    if not wholes or any(tensor and tensor.shape != call.shape for tensor in call.outputs):
+        return None
+    axes = range(len(call.shape))
+    order = sorted(axes, key=lambda axis: -abs(wholes[0][axis]) if call.shape[axis] > 1 else -inf)
+    long = [axis for axis in order if call.shape[axis] > 1]
+    if long == sorted(long) or not all(wholes[0][axis] for axis in long):
+        return None
 
-def _transposed(tensors: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
-    return tuple(tensor and Tensor(tensor.shape[::-1], tensor.dtype) for tensor in tensors)
+    def permuted(tensors: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+        return tuple(x and Tensor(tuple(x.shape[axis] for axis in order), x.dtype) for x in tensors)
+
+    shape = tuple(call.shape[axis] for axis in order)
+    return BinaryCall(shape, call.dtype, permuted(call.inputs), permuted(call.outputs)), order
 
 
 def run_binary(
@@ -38,14 +53,15 @@ def run_binary(
 ) -> list[Array | None]:
     if 0 in call.shape:
         return [tensor and np.zeros(*tensor) for tensor in call.outputs]
-    if _is_transposed(call, inputs):
-        call = BinaryCall(
-            call.shape[::-1], call.dtype, _transposed(call.inputs), _transposed(call.outputs)
-        )
-        results = run_binary(op, call, [None if x is None else x.T for x in inputs], threads)
-        return [None if result is None else result.T for result in results]
     inputs = [x if x is None or x.flags.aligned else x.copy() for x in inputs]
-    planned, work, finish = _planned(op, call, *[None if x is None else x.strides for x in inputs])
+    strides = [None if x is None else x.strides for x in inputs]
+    if len(call.shape) > 1 and (reordered := _in_memory_order(call, *strides)):
+        (call, order), back = reordered, np.argsort(reordered[1])
+        results = run_binary(
+            op, call, [x if x is None else x.transpose(order) for x in inputs], threads
+        )
+        return [x if x is None else x.transpose(back) for x in results]
+    planned, work, finish = _planned(op, call, *strides)
     outputs = [
         tensor and (allocate if computed else np.zeros)(*tensor)
         for tensor, computed in zip(call.outputs, planned.computed, strict=True)

@@ -58,7 +58,9 @@ class LapackProgram(Program):
 
     def _fortran(self, name: str, *arguments: View | str | int | float) -> None:
         self.uses_blas = True
-        module = "scipy.linalg.cython_" + ("blas" if name in ("gemm", "syrk", "trsm") else "lapack")
+        module = "scipy.linalg.cython_" + (
+            "blas" if name in ("gemm", "gemv", "syrk", "trsm") else "lapack"
+        )
         function = get_cython_function_address(
             module, ("s" if self.dtype == FLOAT32 else "d") + name
         )
@@ -101,6 +103,13 @@ class LapackProgram(Program):
         return out
 
     def product(self, left: View, right: View, scale: float = 1) -> View:
+        if 1 in (left.rows, right.columns) and left.columns:
+            flip = right.columns != 1
+            return (
+                self._times_column(right.T, left.T, scale).T
+                if flip
+                else self._times_column(left, right, scale)
+            )
         out = self.new(left.rows, right.columns)
         (a, a_flipped), (b, b_flipped) = _stored(left), _stored(right)
         flags = "NT"[b_flipped], "NT"[a_flipped]
@@ -117,6 +126,15 @@ class LapackProgram(Program):
             0.0,
             out,
             _leading(out),
+        )
+        return out
+
+    def _times_column(self, matrix: View, column: View, scale: float) -> View:
+        """gemm would first copy the whole matrix into its own layout."""
+        out, (a, flipped) = self.new(matrix.rows, 1), _stored(matrix)
+        operands = a, _leading(a), column, max(1, column.row_step)
+        self._fortran(
+            "gemv", "TN"[flipped], a.columns, a.rows, float(scale), *operands, 0.0, out, 1
         )
         return out
 
