@@ -9,8 +9,8 @@ import pandas as pd
 from gradwire.ops import OPS
 from gradwire.shapes import binary
 
-_COLOURS = {"small": "#999999", "large": "#0072b2", "tenfold": "#d55e00"}
-_SIZES = {"small": "3,000 elements", "large": "a million", "tenfold": "ten million"}
+_COLOURS = {"small": "#999999", "large": "#0072b2"}
+_SIZES = {"small": "3,000 elements", "large": "a million"}
 _MARKERS = {"gradwire": ("o", "#0072b2"), "PyTorch": ("s", "#d55e00"), "JAX": ("^", "#009e73")}
 
 
@@ -27,9 +27,9 @@ def _family(name: str) -> str:
 def _ratios(rows: pd.DataFrame) -> None:
     rows = rows.dropna(subset="ratio").assign(family=lambda each: each.op.map(_family))
     families = list(rows.groupby("family").ratio.median().sort_values().index)
-    for shift, (size, colour) in enumerate(_COLOURS.items(), start=-1):
+    for shift, (size, colour) in enumerate(_COLOURS.items()):
         own = rows[rows["size"] == size]
-        heights = own.family.map(families.index) - 0.22 * shift
+        heights = own.family.map(families.index) + 0.15 - 0.3 * shift
         plt.scatter(own.ratio, heights, 12, colour, alpha=0.7, label=_SIZES[size])
     plt.yticks(range(len(families)), families)
     plt.axvline(1, color="black", linewidth=0.8)

@@ -22,10 +22,12 @@ from gradwire_service import LocalClient
 from tests.records import RECORDS
 from tests.serving import serving
 
+from .case import Case
 from .fresh import fresh_case
 from .timing import median_seconds, peak_bytes
 
 SIZES = {"one": 1, "small": 3_000, "large": 1_000_000, "tenfold": 10_000_000}
+BESIDE_PEERS = ("small", "large")  # The last size shows how time and memory grow.
 INTERFACES = ("LocalClient", "Client", "AsyncClient", "HTTP")
 Row = dict[str, Any]
 
@@ -62,6 +64,13 @@ def _interfaces(stack: ExitStack, url: str) -> Callable[..., list[Callable[[], A
     return calls
 
 
+def _beside_peers(case: Case, result: Any, budget: float) -> Row:
+    peers = case.peers()
+    worst = max(case.disagreement(result, peer()) for peer in peers.values())
+    fastest, peer = min((median_seconds(call, budget), peer) for peer, call in peers.items())
+    return {"peer": peer, "peer seconds": fastest, "agrees": worst <= case.agrees_within}
+
+
 def _measure(calls: Any, name: str, size: str, rng: np.random.Generator, budget: float) -> Row:
     row: Row = {"op": name, "size": size}
     if size == "one":
@@ -71,43 +80,36 @@ def _measure(calls: Any, name: str, size: str, rng: np.random.Generator, budget:
         row["first call"] = time.perf_counter() - start
     else:
         case, dtype = fresh_case(name, rng, SIZES[size])
-        ours, peers = calls(name, case.tensors, case.options), case.peers()
+        ours = calls(name, case.tensors, case.options)
         result = ours[0]()
-        worst = max(case.disagreement(result, peer()) for peer in peers.values())
-        fastest, peer = min((median_seconds(call, budget), peer) for peer, call in peers.items())
         arrays = [*case.tensors.values(), *(result if isinstance(result, tuple) else [result])]
-        row |= {"case": f"{dtype} {case.variant}", "peer": peer, "peer seconds": fastest}
-        row |= {
-            "agrees": worst <= case.agrees_within,
-            "bytes": sum(np.asarray(x).nbytes for x in arrays),
-        }
+        row["case"] = f"{dtype} {case.variant}"
+        row["bytes"] = sum(np.asarray(array).nbytes for array in arrays)
         row["peak"] = peak_bytes(ours[0]) / row["bytes"]
+        row |= _beside_peers(case, result, budget) if size in BESIDE_PEERS else {}
     for interface, call in zip(INTERFACES, ours, strict=True):
         call()
-        row[interface] = median_seconds(
-            call, budget, pause=interface == "LocalClient" and size != "one"
-        )
-    return row | ({} if size == "one" else {"ratio": row["peer seconds"] / row["LocalClient"]})
+        row[interface] = median_seconds(call, budget, pause=interface == "LocalClient")
+    return row | ({"ratio": row["peer seconds"] / row["LocalClient"]} if "peer" in row else {})
 
 
 def _report(rows: list[Row], size: str) -> None:
+    mean = statistics.geometric_mean
     print(f"\n{size}: the median and the most, in ms")
-    for key in (*INTERFACES, "first call")[: None if size == "one" else -1]:
+    for key in (key for key in (*INTERFACES, "first call") if key in rows[0]):
         times = [1e3 * row[key] for row in rows]
         line = f"  {key:12} {statistics.median(times):9.3g} {max(times):9.3g}"
-        if size != "one":
-            ratios = [row["peer seconds"] / row[key] for row in rows]
-            line += f"   mean ratio {statistics.geometric_mean(ratios):.2f}"
+        if size in BESIDE_PEERS:
+            line += f"   mean ratio {mean(row['peer seconds'] / row[key] for row in rows):.2f}"
         print(line)
-    if size == "one":
-        return
-    per_byte = statistics.geometric_mean(1e9 * row["LocalClient"] / row["bytes"] for row in rows)
-    peak = max(row["peak"] for row in rows)
-    print(f"  {per_byte:.3f} ns a byte; at most {peak:.2f} bytes allocated for each")
-    for place, row in enumerate(sorted(rows, key=lambda row: row["ratio"])):
-        if place < 20 or not row["agrees"]:
-            line = f"  {row['ratio']:5.2f}x {row['peer']:8} {1e3 * row['LocalClient']:8.3g} ms"
-            print(line, row["op"], row["case"], "DISAGREES" * (not row["agrees"]))
+    if size != "one":
+        per_byte = mean(1e9 * row["LocalClient"] / row["bytes"] for row in rows)
+        peak = max(row["peak"] for row in rows)
+        print(f"  {per_byte:.3f} ns a byte; at most {peak:.2f} bytes allocated for each")
+    ranked = sorted(rows, key=lambda row: row["ratio"]) if size in BESIDE_PEERS else []
+    for row in ranked[:20] + [row for row in ranked[20:] if not row["agrees"]]:
+        line = f"  {row['ratio']:5.2f}x {row['peer']:8} {1e3 * row['LocalClient']:8.3g} ms"
+        print(line, row["op"], row["case"], "DISAGREES" * (not row["agrees"]))
 
 
 def main() -> None:

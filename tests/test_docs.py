@@ -2,13 +2,16 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from gradwire import arrow
 from gradwire.http import DEFAULT_URL
 
 ROOT = Path(__file__).parents[1]
@@ -43,6 +46,28 @@ def test_the_example_finds_the_exact_optimum(url):
     lines = output_of("examples/fit_gamma.py", url).splitlines()
     fitted, exact = (np.array(re.findall(r"[\d.]+", line), float) for line in lines)
     np.testing.assert_allclose(fitted, exact, atol=0.05)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_curl_line_for_a_feather_file(url, local, tmp_path):
+    columns = {"alpha": [0.5, 2.0], "x": [0.1, 3.0]}
+    pd.DataFrame(columns).to_feather(tmp_path / "draws.feather")
+    (line,) = re.findall(r"```sh\n(curl.*?)```", (ROOT / "docs/http.md").read_text(), re.S)
+    subprocess.run(line.replace(DEFAULT_URL, url), shell=True, cwd=tmp_path, check=True)
+    reply = arrow.decode(np.fromfile(tmp_path / "out.arrows", np.uint8))
+    np.testing.assert_equal(reply, {"out": local.standard_gamma_grad(**columns)})
+
+
+def test_the_node_script(url, local, tmp_path):
+    if not shutil.which("npm"):
+        pytest.skip("needs Node")
+    shutil.copy(ROOT / "examples/client.mjs", tmp_path)
+    install = ["npm", "install", "--silent", "--fetch-retries=0", "--prefix=.", "apache-arrow@21"]
+    if subprocess.run(install, cwd=tmp_path).returncode:
+        pytest.skip("needs the npm registry")
+    printed = subprocess.check_output(["node", "client.mjs", url], cwd=tmp_path)
+    expected = local.standard_gamma_grad([0.5, 2], [0.1, 3]).tolist()
+    assert json.loads(printed) == {"shape": [2], "values": expected}
 
 
 @pytest.mark.parametrize(

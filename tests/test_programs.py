@@ -165,6 +165,7 @@ def test_a_python_integer_is_an_index_and_widens_nothing(local):
 def test_dtypes_promote_as_in_numpy(local):
     def f(x, n):
         return (
+            np.sum(x),
             x * 2.5,
             x * n,
             n // 2,
@@ -239,6 +240,7 @@ def test_a_failure_without_a_batch(local):
         (lambda x: np.arctan(x), ProgramError, "numpy.arctan cannot be traced"),
         (lambda x: x[x > 0], ProgramError, "shape depend on the data"),
         (lambda x: x + np.ones(4), ShapeError, "add: the shapes do not broadcast"),
+        (lambda x: x[::0], ShapeError, "step cannot be zero"),
         (lambda x: x[3], ShapeError, "outside an axis of length 3"),
         (lambda x: x.reshape(2, -1), ShapeError, "cannot become"),
         (lambda x: gt.normal(x, seed=1), gradwire.OptionError, "seed cannot be set"),

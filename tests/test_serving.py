@@ -88,13 +88,13 @@ def test_probes_and_other_calls_go_on_while_a_job_is_stuck(monkeypatch):
     async def scenario():
         transport = httpx.ASGITransport(create_app(ServiceSettings()))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
-            stuck = asyncio.create_task(http.post(GAMMA, json={"alpha": 1, "x": 0}))
+            stuck = asyncio.create_task(http.post(GAMMA, json={"alpha": 1, "x": [0] * 99_999}))
             await asyncio.to_thread(entered.wait, 60)
             assert (await http.get("/health/ready")).is_success
             assert (await http.post(GAMMA, json={"alpha": 1, "x": 0})).is_success
             assert not stuck.done()
             release.set()
-            assert (await stuck).json() == {"out": 0}
+            assert (await stuck).json() == {"out": [0] * 99_999}
 
     monkeypatch.setattr(CpuEngine, "run", stuck_once)
     asyncio.run(scenario())

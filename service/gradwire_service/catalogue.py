@@ -3,12 +3,13 @@
 import inspect
 from typing import Any
 
-from gradwire import arrow, frames
+from gradwire import arrow
 from gradwire.declaration import Op
 from gradwire.ops import OPS
 
 from . import json_form
 from .programs.plan import ProgramOptions
+from .routes import BATCH_MEDIA_TYPES
 from .transport import PROBLEM_MEDIA_TYPE
 from .validation import options_model
 
@@ -118,7 +119,7 @@ def _op_path(op: Op[..., Any]) -> dict[str, Any]:
 
 def openapi_paths() -> dict[str, Any]:
     """Of the routes that compute, which FastAPI does not describe itself."""
-    batch, tensors = {frames.MEDIA_TYPE: _BINARY}, _content({}, [], _TENSOR)
+    batch, tensors = dict.fromkeys(BATCH_MEDIA_TYPES, _BINARY), _content({}, [], _TENSOR)
     program = _content({"program": {"type": "object"}}, ["program"], _TENSOR, example=_PROGRAM)
     ids = {json_form.MEDIA_TYPE: {"schema": {"additionalProperties": {"type": "string"}}}}
     options = ProgramOptions.model_json_schema()["properties"]

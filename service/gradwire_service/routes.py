@@ -14,6 +14,8 @@ from .calls import Call, Finish, Parts, find_op, parse_query
 from .endpoint import CALLED, Endpoint, Visit
 from .transport import Reply
 
+BATCH_MEDIA_TYPES = (frames.MEDIA_TYPE, "application/octet-stream")
+
 
 class CallEndpoint(Endpoint):
     async def answer(self, visit: Visit) -> Reply:
@@ -42,7 +44,7 @@ class TensorsEndpoint(Endpoint):
 class BatchEndpoint(Endpoint):
     async def answer(self, visit: Visit) -> Reply:
         visit.name, form = "batch", self._forms.arrow
-        if visit.request.headers.get("content-type") != frames.MEDIA_TYPE:
+        if visit.request.headers.get("content-type") not in BATCH_MEDIA_TYPES:
             raise MediaTypeError(f"the Content-Type of a batch must be {frames.MEDIA_TYPE}")
         body = await self.body(visit, form.max_body_bytes)
         members = list(itertools.islice(frames.unpack(body), frames.MOST_CALLS + 1))

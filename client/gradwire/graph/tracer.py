@@ -25,6 +25,8 @@ def _method(name: str, reflected: bool = False) -> Callable[..., Tracer]:
 
     def method(self: Tracer, *others: Any, **options: Any) -> Tracer:
         operands = (*others, self) if reflected else (self, *others)
+        # np.sum and its like call these methods, with out=None and dtype=None.
+        options = {key: value for key, value in options.items() if value is not None}
         return getattr(import_module("gradwire.trace"), name)(*operands, **options)  # type: ignore[no-any-return]
 
     return method
@@ -76,7 +78,7 @@ class Tracer:
     def _no_value(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise ProgramError(
             "a traced value has no elements yet, so Python cannot branch or loop on it, or "
-            "convert it; use gradwire.trace.where and the other functions there"
+            "convert it; use gradwire.trace.where, stack and the other functions there"
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:

@@ -43,7 +43,10 @@ def _for_every_axis(entries: list[Any], x: Tracer) -> list[Any]:
 def _span(entry: Any, length: int) -> range:
     """What is sliced from an axis. An array's axis is kept whole, for the gather."""
     if isinstance(entry, slice):
-        return range(length)[entry]
+        try:
+            return range(length)[entry]
+        except (TypeError, ValueError) as error:
+            raise ShapeError(f"{quoted(entry)} is not an index: {error}") from None
     if not isinstance(entry, Tracer) and np.any((entry < -length) | (entry >= length)):
         raise ShapeError(f"the index {quoted(entry)} is outside an axis of length {length}")
     return range(entry % length, entry % length + 1) if type(entry) is int else range(length)
