@@ -81,5 +81,15 @@ def test_an_example_of_programs_improves_its_fit_and_plots_it(url, tmp_path, scr
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^#)]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
 def test_the_op_reference_is_current():
     assert (ROOT / "docs/ops.md").read_text() == output_of("docs/make_reference.py")
