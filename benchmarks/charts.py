@@ -39,7 +39,7 @@ def _ratios(rows: pd.DataFrame) -> None:
 def _errors(rows: pd.DataFrame) -> None:
     for library, (marker, colour) in _MARKERS.items():
         own = rows[rows.library == library]
-        plt.scatter(own.error, own.op + ", " + own.dtype, 30, colour, marker, label=library)
+        plt.scatter(own.error, own.op + ", " + own.dtype, 30, colour, marker=marker, label=library)
     plt.gca().invert_yaxis()
     plt.xlabel("worst relative error")
 

@@ -31,9 +31,11 @@ def _warm(ops: list[str], dtypes: list[str], **flags: Any) -> None:
 
 
 def _list_ops() -> None:
+    lines = []
     for name, op in OPS.items():
         options = ["*", *op.options] if op.options else []
-        print(f"{name}({', '.join([*op.inputs, *options])}) -> {', '.join(op.outputs)}")
+        lines.append(f"{name}({', '.join([*op.inputs, *options])}) -> {', '.join(op.outputs)}\n")
+    sys.stdout.write("".join(lines))
 
 
 def _parser() -> argparse.ArgumentParser:

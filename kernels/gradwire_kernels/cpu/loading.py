@@ -47,7 +47,11 @@ class Loaded:
         builder.ret(word(0))
         with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
             passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-            passes.getModulePassManager().run(parsed, passes)
+            manager = passes.getModulePassManager()
+            manager.run(parsed, passes)
+            # llvmlite's own clean-up misses this, by the order of the manager's base classes.
+            llvm.newpassmanagers.NewPassManager._dispose(manager)
+            manager.detach()
             code = machine.emit_object(parsed)
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         self._library = library.export_symbol(name).link(jit, name)
