@@ -1,5 +1,7 @@
 """Programs beside JAX."""
 
+import os
+
 import numpy as np
 import pytest
 from gaussian_processes import negative_log_likelihood
@@ -10,6 +12,8 @@ from gradwire import trace as gt
 from tests.graphs import STEPS, namespace, random_function, random_inputs, rewritten
 from tests.test_programs import processes
 
+# With a thread for each core, JAX deadlocks when as many batched LAPACK calls run at once.
+os.environ["PJRT_NPROC"] = str(2 + (os.cpu_count() or 1))
 jax = pytest.importorskip("jax")
 jax.config.update("jax_enable_x64", True)
 JAX = namespace(jax.numpy, jax.scipy.special)
