@@ -10,7 +10,7 @@ _VARIABLES = [["x", "y"], ["dout", "x", "y"], ["dout", "x", "y", "ddx", "ddy"]]
 
 
 def torch_backward(name: str, order: int, arrays: dict[str, Any]) -> Callable[[], Any]:
-    tensors = {key: torch.tensor(array, requires_grad=True) for key, array in arrays.items()}
+    tensors = {key: torch.as_tensor(array).requires_grad_() for key, array in arrays.items()}
 
     def backward(level: int, outputs: Any, differentiable: bool) -> Any:
         cotangents = [tensors[key] for key in _COTANGENTS[level]]

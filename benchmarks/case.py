@@ -37,7 +37,14 @@ def with_torch(function: Callable[..., Any], *arrays: Any) -> Call:
 
 
 def with_jax(function: Callable[..., Any], *arrays: Any) -> Call:
-    jitted, held = jax.jit(function), [jax.numpy.asarray(array) for array in arrays]
+    """JAX has no views. It gets the whole of a strided array, and slices it in the jitted code."""
+    strided = [np.ndim(x) > 0 and not x.flags.forc for x in arrays]
+    held = [jax.numpy.asarray(x.base if cut else x) for x, cut in zip(arrays, strided, strict=True)]
+
+    @jax.jit
+    def jitted(*whole: Any) -> Any:
+        return function(*[x[..., ::2] if cut else x for x, cut in zip(whole, strided, strict=True)])
+
     return lambda: jax.block_until_ready(jitted(*held))
 
 

@@ -1,6 +1,7 @@
 """The linear algebra ops in PyTorch and JAX, and their backward passes alone."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -61,7 +62,9 @@ def torch_call(
         return lambda: InTorch().call(name, tensors, options)
     outputs = _differentiable(InTorch().call(name, tensors, options), len(cotangents))
     held = [torch.tensor(each) for each in cotangents]
-    return lambda: torch.autograd.grad(outputs, list(tensors.values()), held, retain_graph=True)
+    backward = partial(torch.autograd.grad, outputs, [*tensors.values()], held, retain_graph=True)
+    # There the gradient is a view of the cotangent. Ours is an array of its own.
+    return (lambda: (backward()[0].clone(),)) if name == "makediag" else backward
 
 
 def jax_call(

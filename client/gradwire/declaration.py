@@ -17,7 +17,7 @@ from .errors import ArgumentError, GradwireError, OptionError, quoted
 from .held import Handle
 from .parameters import Query, as_input, as_option, expanded, option_text
 from .shapes import ShapeRule, binary, broadcast
-from .tensors import Array, as_array, is_plain_array, with_weak_numbers
+from .tensors import Array, are_plain_arrays, as_array, with_weak_numbers
 
 if TYPE_CHECKING:
     from .batch import Pending
@@ -82,6 +82,7 @@ class Op(Generic[Parameters, Result]):
             p.name: as_input(p, dtypes) for p in parameters if p.name not in self.options
         }
         self.whole_inputs = {name for name, tensor in self.inputs.items() if tensor.whole}
+        self._optional_inputs = [name for name, x in self.inputs.items() if not x.required]
         self._result_type = signature.return_annotation
         self.outputs: tuple[str, ...] = getattr(self._result_type, "_fields", ("out",))
         declared.__signature__ = self.signature  # type: ignore[attr-defined]
@@ -142,26 +143,24 @@ class Op(Generic[Parameters, Result]):
         self, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[dict[str, Any], Query]:
         """A call's tensors and options. The service checks the rest."""
-        if len(arguments) > len(self.inputs):
-            expected = ", ".join(self.inputs)
-            raise ArgumentError(f"takes the tensors {expected}, but got {len(arguments)}")
-        tensors, query = dict(zip(self.inputs, arguments, strict=False)), Query()
+        inputs, query = self.inputs, {}
+        if len(arguments) > len(inputs):
+            raise ArgumentError(f"takes the tensors {', '.join(inputs)}, but got {len(arguments)}")
+        tensors = dict(zip(inputs, arguments, strict=False))
         for name, value in keywords.items():
             if name in tensors:
                 raise ArgumentError(f"{name} is given twice")
-            if name in self.inputs:
+            if name in inputs:
                 tensors[name] = value
             elif name not in self.options:
-                known = ", ".join([*self.inputs, *self.options])
+                known = ", ".join([*inputs, *self.options])
                 raise OptionError(f"unknown argument {quoted(name)}; expected one of: {known}")
             elif value is not None:
                 query[name] = option_text(name, self.options[name], value)
-        given = {
-            name: value
-            for name, value in tensors.items()
-            if value is not None or self.inputs[name].required
-        }
-        return given, query
+        for name in self._optional_inputs:
+            if tensors.get(name, name) is None:
+                del tensors[name]
+        return tensors, query
 
     def parsed(self, query: Query) -> dict[str, Any]:
         try:
@@ -172,11 +171,12 @@ class Op(Generic[Parameters, Result]):
     def _bind(
         self, client: Caller, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[dict[str, Array], Query]:
-        (given, query), whole = self.sorted_arguments(arguments, keywords), self.whole_inputs
-        if client._takes_arrays_as_they_are and all(map(is_plain_array, given.values())):
-            return given, self.seeded(query)
-        arrays = {name: client._as_tensor(name, x, name in whole) for name, x in given.items()}
-        return with_weak_numbers(arrays, given, whole, self.shapes is binary), self.seeded(query)
+        given, query = self.sorted_arguments(arguments, keywords)
+        if not (client._takes_arrays_as_they_are and are_plain_arrays(given.values())):
+            whole = self.whole_inputs
+            arrays = {name: client._as_tensor(name, x, name in whole) for name, x in given.items()}
+            given = with_weak_numbers(arrays, given, whole, self.shapes is binary)
+        return given, self.seeded(query)
 
     def seeded(self, query: Query) -> Query:
         """The options, with a fresh seed if the op takes one and has none."""

@@ -1,6 +1,7 @@
 """The dtypes that ops take, and how they promote."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -40,7 +41,8 @@ def promote(dtypes: Iterable[Dtype]) -> Dtype:
     return promote_to_float(given)
 
 
-def python_number_dtype(number: complex, others: Iterable[Dtype], keeps_integers: bool) -> Dtype:
+@lru_cache(maxsize=256, typed=True)
+def python_number_dtype(number: complex, others: tuple[Dtype, ...], keeps_integers: bool) -> Dtype:
     """A Python number widens nothing, as in NumPy 2. One that is real stays real."""
     numbers = [dtype for dtype in others if is_number(dtype) and dtype.kind != "b"]
     if keeps_integers and isinstance(number, int) and all(dtype.kind in "iu" for dtype in numbers):

@@ -55,12 +55,17 @@ def _from_array_like(name: str, value: Any, whole: bool) -> Array:
     return np.array(value, object) if may_be_rounded else array
 
 
-def is_plain_array(value: Any) -> bool:
-    """Whether `as_array` would leave it as it is, in the usual cases."""
-    return type(value) is np.ndarray and value.dtype in _PLAIN
+def are_plain_arrays(values: Iterable[Any]) -> bool:
+    """Whether `as_array` would leave them as they are, in the usual cases."""
+    for value in values:  # noqa: SIM110  # `all` takes twice as long.
+        if type(value) is not np.ndarray or value.dtype not in _PLAIN:
+            return False
+    return True
 
 
 def as_array(name: str, value: Any, whole: bool = False) -> Array:
+    if type(value) is float:
+        return np.array(value)
     array = value if type(value) is np.ndarray else _from_array_like(name, value, whole)
     if array.dtype.kind == "O":
         return _from_objects(name, array, whole)
@@ -74,11 +79,19 @@ def with_weak_numbers(
     keeps_integers: bool,
 ) -> dict[str, Array]:
     """Python numbers take their dtype from the other tensors, unless they must be `whole`."""
-    promoted = [name for name in tensors if name not in whole]
-    if numbers := [name for name in promoted if type(tensors[name]) in (int, float, complex)]:
-        others = [arrays[name].dtype for name in promoted if name not in numbers]
-        with np.errstate(all="ignore"):
-            for name in numbers:
-                dtype = python_number_dtype(tensors[name], others, keeps_integers)
+    numbers, others = [], []
+    for name, value in tensors.items():
+        if name in whole:
+            continue
+        if type(value) in (int, float, complex):
+            numbers.append(name)
+        else:
+            others.append(arrays[name].dtype)
+    for name in numbers:
+        # Only an integer's value matters, and the others would crowd the cache.
+        number = tensors[name] if type(tensors[name]) is int else type(tensors[name])()
+        dtype = python_number_dtype(number, tuple(others), keeps_integers)
+        if dtype != arrays[name].dtype:
+            with np.errstate(all="ignore"):
                 arrays[name] = arrays[name].astype(dtype)
     return arrays

@@ -38,17 +38,19 @@ def extents(batch: Shape, most: int) -> Iterator[Extent]:
 
 def block_of(tensor: Array, batch: Shape, row: Shape, extent: Extent, dtype: Dtype) -> Array:
     """The block's part of an input: a view if its layout and dtype allow, else a small copy."""
+    items = extent.stop - extent.start
     if tensor.shape == batch + row:
         tensor = tensor[(*extent.key, ...)] if extent.key else tensor
     elif math.prod(tensor.shape[: tensor.ndim - len(row)]) > 1:
         tensor = np.broadcast_to(tensor, batch + row)[extent.key]
-    elif row:
-        tensor = np.broadcast_to(tensor.reshape(tensor.shape[-len(row) :]), row)
+    else:
+        items = 1
+        tensor = np.broadcast_to(tensor.reshape(tensor.shape[-len(row) :]), row) if row else tensor
     if tensor.dtype != dtype or (isinstance(tensor, np.ndarray) and not tensor.flags.aligned):
         # A value that overflows becomes infinite, which the bounds then refuse.
         with np.errstate(all="ignore"):
             tensor = tensor.astype(dtype, order="C")
-    return tensor.ravel().reshape(math.prod(tensor.shape[: tensor.ndim - len(row)]), *row)
+    return tensor.ravel().reshape(items, *row) if row else tensor.ravel()
 
 
 def compute_block(

@@ -56,4 +56,4 @@ class Engine(Protocol):
     def run_matrices(
         self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
     ) -> tuple[list[Array], Array | None]:
-        """The outputs, still to be reshaped, and if any item has no answer, a flag for each."""
+        """The outputs, and if any item has no answer, a flag for each."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from gradwire import DtypeError, GradwireError
 from gradwire.batch import Batch, Target, outcome_of
-from gradwire.declaration import BlockingCaller, Op
+from gradwire.declaration import BlockingCaller, Caller, Op
 from gradwire.held import Handle, id_of
 from gradwire.ops import Ops
 from gradwire.ops.arguments import Tensor
@@ -47,14 +47,13 @@ class LocalClient(Ops, BlockingCaller, Compiler):
             resident = self._runner.engine.adopt(value)
         except (ValueError, TypeError, BufferError) as error:
             raise DtypeError(f"{name} cannot be used: {error}") from None
-        return super()._as_tensor(name, value, whole) if resident is None else resident
+        return Caller._as_tensor(self, name, value, whole) if resident is None else resident
 
     def _call(self, op: Target, tensors: dict[str, Array], query: Query) -> Any:
         runner, given, resident = self._runner, tensors, False
         if runner.engine.device != "cpu":
-            resident = any(runner.engine.adopt(x) is not None for x in tensors.values())
-            ids = {name: held_id for name, x in tensors.items() if (held_id := id_of(x))}
-            tensors = tensors | {name: runner.store.hold(tensors[name], ids[name]) for name in ids}
+            resident = any(x is not None for x in map(runner.engine.adopt, tensors.values()))
+            tensors = self._with_held_on_device(tensors)
         try:
             if isinstance(op, Op):
                 job = runner.prepare(op, tensors, checked_options(op, query))
@@ -64,6 +63,10 @@ class LocalClient(Ops, BlockingCaller, Compiler):
             return op.result(runner.run(job, stay_on_device=resident))
         except GradwireError as error:
             raise error.named(op.name) from error.__cause__
+
+    def _with_held_on_device(self, tensors: dict[str, Array]) -> dict[str, Array]:
+        hold = self._runner.store.hold
+        return {name: hold(x, held) if (held := id_of(x)) else x for name, x in tensors.items()}
 
     def put(self, tensor: Tensor) -> Handle:
         """A copy that goes wherever a tensor does. On a GPU it stays there between calls."""

@@ -3,7 +3,9 @@
 import math
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -21,12 +23,12 @@ from .programs.plan import ProgramPlan
 from .settings import ComputeSettings
 from .store import Store
 
-_STREAM_OPTIONS = ("seed", "offset")
 _PLANS_KEPT = 8  # For each program.
 _BYTES_PER_NODE, _BYTES_PER_STEP = 2 << 10, 32 << 10
 
 
-class Job(NamedTuple):
+@dataclass(slots=True)
+class Job:
     """A call that is valid, as far as can be told without its values."""
 
     op: Op[..., Any] | None  # None for a program.
@@ -62,13 +64,13 @@ class Runner:
         if op.complete:
             tensors, options = dict(tensors), dict(options)
             op.complete(tensors, options)
-        varying = _STREAM_OPTIONS if "seed" in options else ()
-        planned = plan(
-            op,
-            tuple([(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]),
-            tuple([item for item in options.items() if item[0] not in varying]),
-        )
-        return self._within_limit(Job(op, op.outputs, planned, tensors, options), max_output_bytes)
+        specs = []
+        for name, tensor in tensors.items():
+            specs.append((name, tensor.dtype, tensor.shape))
+        lasting = {**options, "seed": None, "offset": 0} if "seed" in options else options
+        planned = plan(op, tuple(specs), tuple(lasting.items()))
+        self._check_size(planned, max_output_bytes)
+        return Job(op, op.outputs, planned, tensors, options)
 
     def prepare_program(
         self,
@@ -99,26 +101,22 @@ class Runner:
             if (planned := plans.get(specs)) is None:
                 plans[specs] = planned = Planned.of(ProgramPlan(executable, tensors, options))
         assert isinstance(planned.plan, ProgramPlan)
-        job = Job(None, planned.plan.output_names, planned, tensors, options)
-        return self._within_limit(job, max_output_bytes)
+        self._check_size(planned, max_output_bytes)
+        return Job(None, planned.plan.output_names, planned, tensors, options)
 
-    def _within_limit(self, job: Job, max_output_bytes: float) -> Job:
-        size, limit = job.planned.output_bytes, min(max_output_bytes, self._max_output_bytes)
-        if size > limit:
-            shape = job.planned.plan.outputs[0][0]
+    def _check_size(self, planned: Planned, max_output_bytes: float) -> None:
+        if (size := planned.output_bytes) > max_output_bytes or size > self._max_output_bytes:
+            shape, limit = planned.plan.outputs[0][0], min(max_output_bytes, self._max_output_bytes)
             message = f"a result of shape {shape} takes {size} bytes; the limit is {limit}"
             raise LimitError(message, size=size, limit=limit)
-        return job
 
     def run(
         self, job: Job, in_this_thread: bool = False, stay_on_device: bool = False
     ) -> Sequence[Array | None]:
-        *_, planned, tensors, options = job
-        engine = self.engine.serial if in_this_thread else self.engine
+        planned, engine = job.planned, self.engine.serial if in_this_thread else self.engine
         try:
-            outputs = engine.execute(
-                lambda: planned.plan.run(engine, tensors, options), stay_on_device
-            )
+            work = partial(planned.plan.run, engine, job.tensors, job.options)
+            outputs = engine.execute(work, stay_on_device)
         except MemoryError:
             size = planned.output_bytes
             message = f"there is no {engine.device} memory for results of {size} bytes"

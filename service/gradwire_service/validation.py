@@ -71,7 +71,7 @@ def check_tensors(op: Op[..., Any], tensors: Mapping[str, tuple[Dtype, Shape]]) 
 
 def checked_options(op: Op[..., Any], query: Query) -> dict[str, Any]:
     """Every option of the op, parsed, with the defaults filled in."""
-    return _parsed_options(op, query) if query else dict(_default_options(op))
+    return _parsed_options(op, query) if query else _default_options(op).copy()
 
 
 @cache

@@ -100,7 +100,7 @@ class Graph:
         }
         if any(tracer.graph is not self for tracer in strong.values()):
             raise ProgramError("a traced value was kept from another function, or an earlier call")
-        dtypes = [tracer.dtype for tracer in strong.values()]
+        dtypes = tuple(tracer.dtype for tracer in strong.values())
 
         def weak(number: float) -> Array:
             with np.errstate(over="ignore"):

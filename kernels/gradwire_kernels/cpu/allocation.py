@@ -1,15 +1,17 @@
 """Memory for results and temporaries."""
 
 import math
-from ctypes import c_size_t
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ..op import Array, Shape
-from ..simd.emit import Dtype
+from ..simd.emit import UINT8, Dtype
 
 _POOLED_FROM_BYTES = 1 << 15
+_MALLOC_REUSES_BELOW = 1 << 17
 
 
 def allocate(shape: Shape, dtype: Dtype) -> Array:
@@ -20,6 +22,12 @@ def allocate(shape: Shape, dtype: Dtype) -> Array:
     return np.ndarray(shape, dtype, pa.allocate_buffer(size))
 
 
-def address(array: Array) -> int:
-    """NumPy's C API has it right after the object's header. `array.ctypes` takes a microsecond."""
-    return c_size_t.from_address(id(array) + object.__basicsize__).value
+def allocator(shape: Shape, dtype: Dtype) -> Callable[[], Array]:
+    """`allocate`, for a plan that will ask again and again."""
+    small = math.prod(shape) * dtype.itemsize < _POOLED_FROM_BYTES
+    return partial(np.empty if small else allocate, shape, dtype)
+
+
+def scratch_allocator(size: int) -> Callable[[], Array]:
+    """For bytes that need not be aligned."""
+    return partial(np.empty if size < _MALLOC_REUSES_BELOW else allocate, (size,), UINT8)

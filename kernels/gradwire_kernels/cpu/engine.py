@@ -10,7 +10,7 @@ import numpy as np
 from ..blocks import Extent, compute_block, extents
 from ..elementwise.ops import BinaryCall, BinaryOp
 from ..engine import Results
-from ..linalg.batches import run_in_pieces
+from ..linalg.batches import Outcome, run_in_pieces
 from ..linalg.ops import MatrixCall, MatrixOp
 from ..op import Array, Call, Op, Shape
 from ..simd.emit import Dtype
@@ -51,12 +51,15 @@ class CpuEngine:
         return np.zeros(shape, dtype)
 
     def run_binary(self, op: BinaryOp, call: BinaryCall, inputs: Results) -> list[Array | None]:
-        return run_binary(op, call, inputs, self.threads)
+        return run_binary(self.threads, op, call, inputs)
 
-    def run_matrices(
-        self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
-    ) -> tuple[list[Array], Array | None]:
-        return run_in_pieces(self, op, call, inputs, lambda: pieces(op, call, self.threads))
+    def run_matrices(self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]) -> Outcome:
+        if 0 in call.batch:
+            return run_in_pieces(self, op, call, inputs, ())
+        planned = pieces(op, call, self.threads)
+        return planned.run_in_place(inputs) or run_in_pieces(
+            self, op, call, inputs, planned.launches
+        )
 
     def run(
         self, op: Op, call: Call, inputs: Sequence[Array], options: Mapping[str, Any]

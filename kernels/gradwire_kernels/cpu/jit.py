@@ -3,31 +3,31 @@
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import llvmlite
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from ..identity import fingerprint
 from ..op import Array
 from ..simd.emit import INT64, Dtype, builder, emitting_into, llvm_type
-from ..simd.formats import HALVES, carrier
 from ..simd.memory import Index, Pointer, Span, as_index
 from ..simd.vector import Vector
+from .arrays import address, span_in
 
 Field = TypeVar("Field")  # Of a record: an int in Python, and a Vector in a routine.
 Record = TypeVar("Record", bound=tuple[Any, ...])
+Emit = Callable[..., Vector | None]
 
 # Takes the inputs and then the outputs, as one tuple of flat arrays, and returns a status.
 Kernel = Callable[[tuple[Array, ...]], int]
-
 
 ROUTINE_ARGUMENTS = 6
 _compile_lock = threading.Lock()
@@ -43,48 +43,59 @@ def register_bytes() -> int:
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 
-def _array_entry(arrays: tuple[Array, ...]) -> int:
-    return body(arrays)  # type: ignore[name-defined, no-any-return]  # noqa: F821
+def _routine_entry(a: int, b: int, c: int, d: int, e: int, f: int) -> int:
+    return body((a, b, c, d, e, f))  # type: ignore[name-defined, no-any-return]  # noqa: F821
 
 
-def _integer_entry(a: int, b: int, c: int, d: int, e: int, f: int) -> int:
-    return body(a, b, c, d, e, f)  # type: ignore[name-defined, no-any-return]  # noqa: F821
+def _python_entry(a: int, b: int, c: int) -> int:
+    return body((a, b, c))  # type: ignore[name-defined, no-any-return]  # noqa: F821
 
 
 def _compiled(
-    jit: Any, entry: Any, typing: Any, formula: Callable[..., object], *key: object
+    jit: Callable[..., Any], entry: Any, emit: Emit, name: str, *key: object, **options: bool
 ) -> Any:
+    """`emit` takes as many of the entry's int64s as it wants."""
+    words = [types.int64] * entry.__code__.co_argcount
+    taken = len(inspect.signature(emit).parameters)
+
+    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        given = [Vector(code.extract_value(arguments[0], n), INT64) for n in range(taken)]
+        with emitting_into(code):
+            result = emit(*given)
+            return as_index(0 if result is None else result).value
+
+    def typing(context: Any, given: Any) -> Any:
+        return types.int64(given), generate
+
     # Numba checks only the file of the function that it caches, and its key would pickle a
     # closure differently in each process. So the body is a global, and the name is the key.
     function = FunctionType(entry.__code__, {"body": intrinsic(typing), "__name__": __name__})
     with _compile_lock:
-        digest = fingerprint(formula, key, llvmlite.__version__, target())
-        function.__qualname__ = f"{formula.__name__}_{digest}"
-        return jit(function)
+        digest = fingerprint(entry, key, llvmlite.__version__, target())
+        function.__qualname__ = f"{name}_{digest}"
+        return jit(types.int64(*words), cache=True, **options)(function)
 
 
 @cache
-def _routine(emit: Callable[..., Vector | None], *constants: Hashable) -> Any:
-    signature = types.int64(*[types.int64] * ROUTINE_ARGUMENTS)
-    taken = len(inspect.signature(emit).parameters) - len(constants)
-
-    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
-        with emitting_into(code):
-            result = emit(*constants, *(Vector(value, INT64) for value in arguments[:taken]))
-            return arguments[0] if result is None else result.value
-
-    def typing(context: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
-        return signature, generate
-
-    return _compiled(numba.cfunc(signature, cache=True), _integer_entry, typing, emit, constants)
+def _routine(emit: Emit, *constants: Hashable) -> Any:
+    code = partial(emit, *constants)
+    return _compiled(numba.cfunc, _routine_entry, code, emit.__name__, emit, constants)
 
 
-def routine(emit: Callable[..., Vector | None], *constants: Hashable) -> int:
+def routine(emit: Emit, *constants: Hashable) -> int:
     """The address of code that kernels can `call`, written by `emit(*constants, *int64s)`.
 
     The constants go into the cache's key, so their reprs or names must spell them out.
     """
     return int(_routine(emit, *constants).address)
+
+
+def entry_point(emit: Emit, name: str, *key: object) -> Callable[[int, int, int], int]:
+    """Code that Python calls, and that runs without the GIL."""
+    compiled = _compiled(
+        numba.njit, _python_entry, emit, name, *key, nogil=True, no_cfunc_wrapper=True
+    )
+    return compiled  # type: ignore[no-any-return]
 
 
 def call(address: Vector, *arguments: Index) -> Vector:
@@ -93,6 +104,17 @@ def call(address: Vector, *arguments: Index) -> Vector:
     padded = [*arguments, *[0] * (ROUTINE_ARGUMENTS - len(arguments))]
     function = builder().inttoptr(address.value, signature.as_pointer())
     return Vector(builder().call(function, [as_index(each).value for each in padded]), INT64)
+
+
+class Tables:
+    """Keeps alive the arrays whose addresses a plan has given to its routines."""
+
+    def __init__(self) -> None:
+        self._arrays: list[Array] = []
+
+    def add(self, values: Any, dtype: Dtype = INT64) -> int:
+        self._arrays.append(np.array(values, dtype))
+        return address(self._arrays[-1])
 
 
 def read(kind: type[Record], address: Vector, index: Index = 0) -> Record:
@@ -113,33 +135,13 @@ def compile_kernel(
     """Build the kernel whose code `emit(inputs, outputs)` writes, or load it from disk.
 
     `identity` must spell out whatever that code depends on, other than the formula's name,
-    the dtypes and this package's sources.
+    the dtypes and this package's sources. The kernel does not check the arrays that it is given.
     """
-    dtypes = (*input_dtypes, *output_dtypes)
-    arrays = types.Tuple(
-        [
-            types.Array(
-                numba.from_dtype(carrier(dtype)), 1, "C", readonly=position < len(input_dtypes)
-            )
-            for position, dtype in enumerate(dtypes)
-        ]
-    )
+    dtypes, inputs = (*input_dtypes, *output_dtypes), len(input_dtypes)
 
-    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
-        spans = []
-        values = cgutils.unpack_tuple(code, arguments[0])
-        for array_type, value, dtype in zip(arrays, values, dtypes, strict=True):
-            array = context.make_array(array_type)(context, code, value)
-            spans.append(Span(Pointer(array.data, dtype), Vector(array.nitems, INT64)))
-        with emitting_into(code):
-            status = emit(spans[: len(input_dtypes)], spans[len(input_dtypes) :])
-            return status.astype(INT64).value
+    def on_spans(arrays: Vector) -> Vector:
+        spans = [span_in(arrays, position, dtype) for position, dtype in enumerate(dtypes)]
+        return emit(spans[:inputs], spans[inputs:])
 
-    def typing(context: Any, given: Any) -> Any:
-        return types.int64(arrays), generate
-
-    jit = numba.njit(types.int64(arrays), cache=True, nogil=True, no_cfunc_wrapper=True)
-    kernel: Kernel = _compiled(jit, _array_entry, typing, formula, identity, str(arrays), dtypes)
-    if any(dtype in HALVES for dtype in dtypes):
-        return lambda given: kernel(tuple(array.view(carrier(array.dtype)) for array in given))
-    return kernel
+    kernel = entry_point(on_spans, formula.__name__, formula, identity, inputs, dtypes)
+    return lambda arrays: kernel(id(arrays), 0, 0)

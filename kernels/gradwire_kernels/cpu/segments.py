@@ -2,31 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..interruption import until_stopped
+from ..linalg.fixed import FixedView
 from ..linalg.matrix import Matrix
 from ..op import Array, Shape
 from ..programs.loops import Nest, emit_loop
-from ..programs.steps import Loop, MatrixOperand, Routine, Slot, Step
-from ..simd.control import for_range, unrolling, when
+from ..programs.steps import Loop, Routine, Slot, Step
+from ..simd.control import for_range
 from ..simd.emit import INT64, UINT8, Dtype
-from ..simd.lanes import any_lane
-from ..simd.memory import CACHE_LINE, Pointer, Span, as_index, stack_buffer
+from ..simd.memory import CACHE_LINE, Pointer, Span, stack_buffer
 from ..simd.vector import Vector, constant
 from ..workspace import offsets_by_lifetime
-from .allocation import address, allocate
+from .allocation import allocate
+from .arrays import address
 from .jit import Kernel, call, compile_kernel, register_bytes
 from .loading import Loaded, load
+from .matrices.lanes import LaneProgram
 from .pool import for_each
 
 Kinds = tuple[tuple[Dtype, bool], ...]
 
-_UNROLLED_UP_TO = 4
 _SHARED_FROM_ELEMENTS = 1 << 17
 _SPLITS = 16
 _PIECE_ELEMENTS, _MOST_PIECES = 1 << 22, 4096  # A call can be stopped between two.
@@ -57,21 +57,14 @@ def _emit_routine(
 ) -> None:
     pointers = _pointers(kinds, table, places)
 
-    def matrix(operand: MatrixOperand) -> Matrix:
-        slot, offset, rows, columns, row_step, column_step, number = operand
-        if slot is None:
-            data, pitch = stack_buffer(routine.dtype, lanes), 0
-            data.store(constant(float(number), routine.dtype, lanes))
-        else:
-            data, pitch = pointers[slot] + offset * lanes, lanes
-        sizes = [as_index(n) for n in (rows, columns, row_step * pitch, column_step * pitch)]
-        return Matrix(data, sizes[0], sizes[1], sizes[2], sizes[3], lanes)
+    def matrix(view: FixedView[int | str]) -> Matrix:
+        if isinstance(view.memory, int):
+            return view.at(pointers[view.memory], lanes, lanes)
+        cell = stack_buffer(routine.dtype, lanes)
+        cell.store(constant(float(view.memory), routine.dtype, lanes))
+        return view.at(cell, 0, lanes)
 
-    matrices = list(map(matrix, routine.operands))
-    tiny = all(max(each.rows, each.columns) <= _UNROLLED_UP_TO for each in routine.operands)
-    guard = when(any_lane(matrices.pop()[0, 0] != 0)) if routine.guarded else nullcontext()
-    with guard, unrolling(tiny and not routine.guarded):
-        routine.body(*routine.constants, *matrices)
+    routine.step.take(matrix)
 
 
 def _drive(inputs: list[Span], outputs: list[Span]) -> Vector:
@@ -152,7 +145,7 @@ class CpuSegment:
 
 class CpuBackend:
     tile_bytes, tile_seconds, shares_tiles = 1 << 20, 2e-3, True
-    segment = CpuSegment
+    segment, matrix_program = CpuSegment, LaneProgram
 
     def lanes(self, dtype: Dtype) -> int:
         return register_bytes() // dtype.itemsize

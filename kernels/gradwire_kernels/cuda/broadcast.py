@@ -98,7 +98,7 @@ def _sum_rows(device: Device, partials: Array, total: Array) -> None:
 def run_binary(
     device: Device, op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None]
 ) -> list[Array | None]:
-    read, computed = op.needs(call) if 0 not in call.shape else ({}, {})
+    read, computed = op.needs(call)
     outputs = {
         n: empty(device, *tensor, zeroed=n not in computed)
         for n, tensor in enumerate(call.outputs)

@@ -9,7 +9,7 @@ from ..blocks import Extent, compute_block, extents
 from ..elementwise.ops import BinaryCall, BinaryOp
 from ..engine import Results
 from ..interruption import until_stopped
-from ..linalg.batches import Launch, run_in_pieces
+from ..linalg.batches import Launch, Outcome, run_in_pieces
 from ..linalg.ops import MatrixCall, MatrixOp
 from ..op import Array, Call, Op, Shape
 from ..simd.emit import Dtype
@@ -76,12 +76,10 @@ class CudaEngine:
     def run_binary(self, op: BinaryOp, call: BinaryCall, inputs: Results) -> list[Array | None]:
         return run_binary(self._gpu, op, call, inputs)
 
-    def run_matrices(
-        self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
-    ) -> tuple[list[Array], Array | None]:
+    def run_matrices(self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]) -> Outcome:
         def pieces() -> Iterator[tuple[Extent, Launch]]:
             program = _program(op, call)
             for extent in extents(call.batch, max(1, _PIECE_ELEMENTS // max(*call.sizes, 1))):
                 yield extent, partial(program.launch, self._gpu, extent.stop - extent.start)
 
-        return run_in_pieces(self, op, call, [on_device(self._gpu, x) for x in inputs], pieces)
+        return run_in_pieces(self, op, call, [on_device(self._gpu, x) for x in inputs], pieces())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..linalg.elimination import order_from_swaps
-from ..linalg.matrix import Matrix
+from ..linalg.matrix import Matrix, apply_step
 from ..linalg.ops import MatrixOp
 from ..linalg.program import Buffer, Lu, Program, Step, View
 from ..linalg.recording import record
@@ -116,11 +116,8 @@ def _emit_step(
             if is_number:
                 data, steps = number_at(start, dtype), [item.full(0)] * 2
             matrices.append(Matrix(data, rows, columns, steps[0], steps[1], 1))
-        with (
-            when(matrices.pop()[0, 0] != 0) if guarded else nullcontext(),
-            as_member(rank, team) if is_divisible(routine) else nullcontext(),
-        ):
-            routine(*constants, *matrices)
+        with as_member(rank, team) if is_divisible(routine) else nullcontext():
+            apply_step(routine, constants, matrices, guarded)
 
 
 class _Run:
@@ -171,7 +168,7 @@ class LargeMatrices:
             zip(program.steps, last_uses([step.temporaries for step in program.steps]), strict=True)
         )
 
-    def launch(self, device: Device, items: int, arrays: Sequence[Array]) -> None:
+    def launch(self, device: Device, items: int, *arrays: Array) -> None:
         run = _Run(device, self._dtype, items, arrays)
         for step, finished in self._steps:
             (run.call_library if step.routine in _LIBRARY_STEPS else run.launch)(step)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from ..linalg.program import Program
 from ..op import Array, Shape
 from ..programs.loops import Nest, emit_loop
 from ..programs.steps import Loop, Slot, Step
@@ -72,6 +73,9 @@ class CudaBackend:
 
     def lanes(self, dtype: Dtype) -> int:
         return 1
+
+    def matrix_program(self, dtype: Dtype) -> Program:
+        return Program(dtype, widest_block=2)
 
     def splits(self, kept: int, terms: int, varies: bool) -> int:
         wanted = _WARP if varies else max(_THREADS_WANTED // kept, _WARP)

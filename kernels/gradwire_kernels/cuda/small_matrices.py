@@ -4,16 +4,16 @@ A block takes several items, and a team of its threads works on each. The items'
 interleaved, so that a warp's threads meet in no bank.
 """
 
-from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..linalg.fixed import FixedStep, FixedView, fixed
 from ..linalg.matrix import Matrix
 from ..linalg.ops import MatrixOp
-from ..linalg.program import Program, View, dense
+from ..linalg.program import Buffer, Program, View, dense
 from ..linalg.recording import record
 from ..op import Array, Shape
 from ..simd.control import for_range, unrolling, when
@@ -24,25 +24,11 @@ from ..simd.vector import Vector, at_most
 from ..workspace import offsets_by_lifetime
 from .device import SHARED_BYTES, THREADS, Arguments, Device, Kernel, ThreadBlock, tasks_for
 
-_UNROLLED_UP_TO = 4
 _WORKSPACE, _CONSTANT, _ARRAY = range(3)
 
-
-class _Placed(NamedTuple):
-    kind: int
-    number: int  # Of the constant or the array.
-    offset: int
-    rows: int
-    columns: int
-    row_step: int
-    column_step: int
-
-
-class _Phase(NamedTuple):
-    routine: Callable[..., None]
-    constants: tuple[Hashable, ...]
-    operands: tuple[_Placed, ...]
-    guarded: bool  # By the last operand.
+# One of those kinds, and an offset into the workspace or else the constant's or array's number.
+_Memory = tuple[int, int]
+_Phase = FixedStep[_Memory]
 
 
 def number_bits(value: float, dtype: Dtype) -> int:
@@ -90,38 +76,32 @@ def _emit(shape: _Shape, block: ThreadBlock, task: Vector, arguments: Arguments)
     constants = [number_at(next(arguments), dtype) for _ in range(shape.constants)]
     arrays = [(Pointer.at(address, dtype), next(arguments)) for address in arguments]
 
-    def matrix(item: Vector, placed: _Placed) -> Matrix:
-        if placed.kind == _WORKSPACE:
-            data, pitch = workspace + item, per_block
-        elif placed.kind == _CONSTANT:
-            data, pitch = constants[placed.number], 0
-        else:
-            start, item_step = arrays[placed.number]
-            data, pitch = start + (first + item) * item_step, 1
-        sizes = placed.rows, placed.columns, placed.row_step * pitch, placed.column_step * pitch
-        rows, columns, row_step, column_step = map(item.full, sizes)
-        return Matrix(data + placed.offset * pitch, rows, columns, row_step, column_step, 1)
+    def matrix(item: Vector, view: FixedView[_Memory]) -> Matrix:
+        kind, number = view.memory
+        if kind == _WORKSPACE:
+            return view.at(workspace + (item + number * per_block), per_block, 1)
+        if kind == _CONSTANT:
+            return view.at(constants[number], 0, 1)
+        start, item_step = arrays[number]
+        return view.at(start + (first + item) * item_step, 1, 1)
 
     def move(phase: _Phase, thread: Vector) -> None:
         """All the threads go along the array together."""
-        rows, columns = phase.operands[0][3:5]
+        rows, columns = phase.views[0].rows, phase.views[0].columns
         if rows * columns:
             with unrolling(True), for_range(thread, count * (rows * columns), THREADS) as entry:
                 row, column = entry.astype(INT32) / columns, entry.astype(INT32) % columns
-                matrices = (matrix(as_index(row / rows), each) for each in phase.operands)
+                matrices = (matrix(as_index(row / rows), each) for each in phase.views)
                 phase.routine(as_index(row % rows), as_index(column), *matrices)
 
     def compute(phase: _Phase, thread: Vector) -> None:
         item, rank = thread % per_block, thread / per_block
         members = team if is_divisible(phase.routine) else 1
-        tiny = all(max(each.rows, each.columns) <= _UNROLLED_UP_TO for each in phase.operands)
-        with when((item < count) & (rank < members)), unrolling(tiny and not phase.guarded):
-            matrices = [matrix(item, each) for each in phase.operands]
-            with (
-                when(matrices.pop()[0, 0] != 0) if phase.guarded else nullcontext(),
-                as_member(rank.astype(INT32), members) if members > 1 else nullcontext(),
-            ):
-                phase.routine(*phase.constants, *matrices)
+        with (
+            when((item < count) & (rank < members)),
+            as_member(rank.astype(INT32), members) if members > 1 else nullcontext(),
+        ):
+            phase.take(partial(matrix, item))
 
     for phase in shape.phases:
         with block.each_thread() as thread:
@@ -138,10 +118,7 @@ class SmallMatrices:
             [step.temporaries for step in program.steps], lambda buffer: buffer.size
         )
         self._dtype, self._constants = dtype, list[int]()
-        phases = tuple(
-            _Phase(*step[:2], tuple(map(self._placed, step.all_views)), bool(step.guard))
-            for step in program.steps
-        )
+        phases = tuple(fixed(step, self._memory) for step in program.steps)
         most = SHARED_BYTES // (max(entries, 1) * dtype.itemsize)
         self.fits = most > 0
         # An odd number, as the entries of one item are that far apart.
@@ -149,16 +126,13 @@ class SmallMatrices:
         shape = _Shape(dtype, self._per_block, entries, len(self._constants), phases)
         self._kernel = Kernel(_emit, (shape,))
 
-    def _placed(self, view: View) -> _Placed:
-        buffer, rest = view.buffer, (view.rows, view.columns, view.row_step, view.column_step)
+    def _memory(self, buffer: Buffer) -> _Memory:
         if buffer.constant is not None:
             self._constants.append(number_bits(buffer.constant, self._dtype))
-            return _Placed(_CONSTANT, len(self._constants) - 1, 0, *rest)
-        if buffer.slot is not None:
-            return _Placed(_ARRAY, buffer.slot, view.offset, *rest)
-        return _Placed(_WORKSPACE, 0, self._offsets[buffer] + view.offset, *rest)
+            return _CONSTANT, len(self._constants) - 1
+        return (_WORKSPACE, self._offsets[buffer]) if buffer.slot is None else (_ARRAY, buffer.slot)
 
-    def launch(self, device: Device, items: int, arrays: Sequence[Array]) -> None:
+    def launch(self, device: Device, items: int, *arrays: Array) -> None:
         arguments = [items, *self._constants]
         for array in arrays:
             arguments += device.address(array), array.size // items * (len(array) == items)

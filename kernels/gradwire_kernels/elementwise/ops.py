@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -22,8 +23,12 @@ class Tensor(NamedTuple):
     dtype: Dtype
 
 
-class BinaryCall(NamedTuple):
-    """A validated call. None stands for an omitted input, or an output that is not wanted."""
+@dataclass(frozen=True, eq=False)
+class BinaryCall:
+    """A validated call. None stands for an omitted input, or an output that is not wanted.
+
+    Engines remember their plans by its identity, so use one object for all like calls.
+    """
 
     shape: Shape
     dtype: Dtype  # The tensors' promoted dtype.
@@ -53,6 +58,8 @@ class BinaryOp(NamedTuple):
 
     def needs(self, call: BinaryCall) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
         """By position: the inputs to read, and the wanted outputs that are not simply zero."""
+        if 0 in call.shape:
+            return {}, {}
         given = {name: x for name, x in zip(self.inputs, call.inputs, strict=True) if x}
         outputs, needed = {}, {"x", "y", "dout"}
         for slot, (tensor, terms) in enumerate(zip(call.outputs, self.terms(given), strict=True)):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,12 +16,19 @@ from ..simd.memory import CACHE_LINE
 from .ops import MatrixCall, MatrixOp
 
 # Runs a program on its arrays. Each one's first axis counts the items, or has one for all.
-Launch = Callable[[Sequence[Array]], None]
+Launch = Callable[..., None]
+# The outputs, and if any item has no answer, a flag for each.
+Outcome = tuple[list[Array], Array | None]
+
+
+@lru_cache(maxsize=64)
+def _summing(whole: Tensor, shape: Shape) -> BinaryCall:
+    inputs = whole, Tensor(shape, whole.dtype), whole
+    return BinaryCall(whole.shape, whole.dtype, inputs, (None, Tensor(shape, FLOAT64)))
 
 
 def _summed(engine: Engine, full: Array, shape: Shape) -> Array:
-    whole, part = Tensor(full.shape, full.dtype), Tensor(shape, full.dtype)
-    call = BinaryCall(full.shape, full.dtype, (whole, part, whole), (None, Tensor(shape, FLOAT64)))
+    call = _summing(Tensor(full.shape, full.dtype), shape)
     unread = np.broadcast_to(full.ravel()[:1], shape)
     _, total = engine.run_binary(BinaryOp("add", 1), call, (full, unread, full))
     assert total is not None
@@ -44,8 +52,8 @@ def run_in_pieces(
     op: MatrixOp,
     call: MatrixCall,
     inputs: Sequence[Array],
-    pieces: Callable[[], Iterable[tuple[Extent, Launch]]],
-) -> tuple[list[Array], Array | None]:
+    pieces: Iterable[tuple[Extent, Launch]],
+) -> Outcome:
     batch, dtype, items = call.batch, call.dtype, math.prod(call.batch)
     sums = [output.batch != batch for output in call.outputs]
     outputs = [
@@ -58,7 +66,7 @@ def run_in_pieces(
     if op.fault:
         faults = engine.empty((items,), dtype)
         flags = [engine.zeros((1, CACHE_LINE // dtype.itemsize), dtype)]
-    for extent, launch in until_stopped(pieces() if items else ()):
+    for extent, launch in until_stopped(pieces if items else ()):
         part, count = slice(extent.start, extent.stop), extent.stop - extent.start
         given = [
             block_of(x, batch, each.core, extent, dtype)
@@ -68,11 +76,15 @@ def run_in_pieces(
             engine.empty((count, *operand.core), dtype) if is_sum else output[part]
             for output, operand, is_sum in zip(outputs, call.outputs, sums, strict=True)
         ]
-        launch([*given, *results, faults[part], *flags] if flags else given + results)
+        launch(*given, *results, *[faults[part], *flags] if flags else ())
         for output, result, is_sum in zip(outputs, results, sums, strict=True):
             if is_sum and result.size:
                 with np.errstate(all="ignore"):
                     _add_piece(engine, output, result, batch, extent)
+    outputs = [
+        output if is_sum else output.reshape(batch + operand.core)
+        for output, operand, is_sum in zip(outputs, call.outputs, sums, strict=True)
+    ]
     if any(sums):
         with np.errstate(over="ignore"):
             outputs = [output.astype(dtype, copy=False) for output in outputs]

@@ -14,6 +14,8 @@ from ..special.scaled import Scaled
 from . import entries
 from .program import Lu, Program, View
 
+_IN_RANGE_UP_TO = 3  # The side at which no minor of moderate entries can overflow.
+
 
 def _solved_for_identity(p: Program, lu: Lu) -> View:
     """L**-1 P."""
@@ -46,6 +48,7 @@ class _Balanced(NamedTuple):
     rows: View
     columns: View
     total: View  # The sum of all those exponents.
+    extreme: View  # Whether the item needed any.
 
 
 def _moderate(i: Vector, j: Vector, a: Vector) -> Checked:
@@ -82,7 +85,7 @@ def _balanced(p: Program, a: View) -> _Balanced:
             p.entrywise(_exponent_if, highest, extreme, into=exponents)
         p.entrywise(_lowered, a, rows, columns.T, into=matrix)
         p.entrywise(entries.same, *p.fold(_sum, (0,), rows.T, columns.T), into=total)
-    return _Balanced(matrix, rows, columns, total)
+    return _Balanced(matrix, rows, columns, total, extreme)
 
 
 def _multiply_in(mantissa: Vector, exponent: Vector, pivot: Vector) -> tuple[Vector, Vector]:
@@ -91,10 +94,8 @@ def _multiply_in(mantissa: Vector, exponent: Vector, pivot: Vector) -> tuple[Vec
     return renormalised.mantissa, product.exponent + renormalised.exponent
 
 
-def _determinant(p: Program, a: View) -> tuple[View, ...]:
+def _determinant(p: Program, lu: Lu, balanced: _Balanced) -> tuple[View, ...]:
     """Its sign, its mantissa, and two exponents."""
-    balanced = _balanced(p, a)
-    lu = p.lu(balanced.matrix.T)
     return lu.sign, *p.fold(_multiply_in, (1, 0), lu.factors.diagonal.T), balanced.total
 
 
@@ -113,12 +114,29 @@ def _log(i: Vector, j: Vector, mantissa: Vector, exponent: Vector, total: Vector
     return Checked(is_finite(mantissa), where(mantissa == 0, -math.inf, log))
 
 
+def _times(product: Vector, pivot: Vector) -> Vector:
+    return (product * pivot).rounded()
+
+
+def _signed(i: Vector, j: Vector, sign: Vector, product: Vector) -> Vector:
+    return sign * product + 0
+
+
 def det(p: Program, a: View) -> View:
-    return p.entrywise(_value, *_determinant(p, a))
+    balanced = _balanced(p, a)
+    lu = p.lu(balanced.matrix.T)
+    if a.rows > _IN_RANGE_UP_TO:
+        return p.entrywise(_value, *_determinant(p, lu, balanced))
+    value = p.entrywise(_signed, lu.sign, *p.fold(_times, (1,), lu.factors.diagonal.T))
+    with p.only_if(balanced.extreme):
+        scaled = p.entrywise(_value, *_determinant(p, lu, balanced))
+        p.entrywise(entries.chosen, balanced.extreme, scaled, value, into=value)
+    return value
 
 
 def slogdet(p: Program, a: View) -> tuple[View, View]:
-    sign, mantissa, *exponents = _determinant(p, a)
+    balanced = _balanced(p, a)
+    sign, mantissa, *exponents = _determinant(p, p.lu(balanced.matrix.T), balanced)
     return p.entrywise(_sign, sign, mantissa), p.require(_log, mantissa, *exponents)
 
 
@@ -173,10 +191,16 @@ def _cofactors(p: Program, dout: View, balanced: _Balanced, complete: bool, doub
     )
 
 
+def _cofactor_of_two(i: Vector, j: Vector, opposite: Vector, dout: Vector) -> Checked:
+    return Checked(is_finite(opposite), where(i == j, opposite, -opposite) * dout + 0)
+
+
 def det_backward(p: Program, dout: View, a: View) -> View:
     """Partial pivoting can leave a zero pivot early; complete pivoting leaves zeros for last."""
     if not a.rows:
         return a
+    if a.rows == 2:
+        return p.require(_cofactor_of_two, a.reversed_rows.T.reversed_rows.T, dout)
     balanced, doubtful = _balanced(p, a), p.flag()
     gradient = _cofactors(p, dout, balanced, False, doubtful)
     with p.only_if(doubtful):

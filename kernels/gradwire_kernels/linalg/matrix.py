@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from ..simd.control import for_range, when
@@ -51,6 +51,18 @@ class Matrix:
     def fill(self, entry: Callable[[Vector, Vector], Vector]) -> None:
         with for_share_of_grid(self.rows, self.columns) as (i, j):
             self[i, j] = entry(i, j)
+
+
+def apply_step(
+    routine: Callable[..., None],
+    constants: Sequence[Hashable],
+    matrices: Sequence[Matrix],
+    guarded: bool,
+    **extras: Vector,
+) -> None:
+    """A guarded step has one more matrix, and is skipped unless that is set in some lane."""
+    with when(any_lane(matrices[-1][0, 0] != 0)) if guarded else nullcontext():
+        routine(*constants, *matrices[: len(matrices) - guarded], **extras)
 
 
 def block(first: Vector, stop: Vector, size: int) -> list[Vector]:

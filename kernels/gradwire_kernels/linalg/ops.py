@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..op import Shape
@@ -11,6 +12,8 @@ from .program import View
 
 # Up to this side, no engine's method depends on the size of the batch, so neither do the bits.
 SAME_METHOD_UP_TO = 12
+# From this side BLAS may use threads, so a call waits for its turn to set their number.
+BLAS_TAKES_TURNS_FROM = 32
 
 
 class MatrixOp(NamedTuple):
@@ -27,8 +30,12 @@ class Operand(NamedTuple):
     core: Shape  # Two axes for a matrix, one for a vector, and none for a number.
 
 
-class MatrixCall(NamedTuple):
-    """A validated call. An output whose batch is smaller than the call's is summed down to it."""
+@dataclass(frozen=True, eq=False)
+class MatrixCall:
+    """A validated call. An output whose batch is smaller than the call's is summed down to it.
+
+    Engines remember their plans by its identity, so use one object for all like calls.
+    """
 
     batch: Shape
     dtype: Dtype
@@ -70,8 +77,8 @@ OPS = {
     "potrf_backward": MatrixOp(triangular.potrf_backward, 112, _ZERO_PIVOT),
     "potri": MatrixOp(triangular.potri, 88, _ZERO_PIVOT),
     "potri_backward": MatrixOp(triangular.potri_backward, 88, _ZERO_PIVOT),
-    "sumlogdiag": MatrixOp(triangular.sumlogdiag, 24, _NOT_POSITIVE),
-    "sumlogdiag_backward": MatrixOp(triangular.sumlogdiag_backward, 12, _NOT_POSITIVE),
+    "sumlogdiag": MatrixOp(triangular.sumlogdiag, 144, _NOT_POSITIVE),
+    "sumlogdiag_backward": MatrixOp(triangular.sumlogdiag_backward, 8, _NOT_POSITIVE),
     "inverse": MatrixOp(determinants.inverse, 112, _SINGULAR),
     "inverse_backward": MatrixOp(determinants.inverse_backward, 30),
     "det": MatrixOp(determinants.det, 104, _NOT_FINITE),

@@ -140,6 +140,10 @@ class Program:
         """One of the call's inputs, where the steps can work on it."""
         return array
 
+    def diagonal_alone(self, matrix: View) -> View:
+        """Of an input of which nothing else is needed."""
+        return matrix.diagonal
+
     def write(self, matrix: View, slot: int) -> None:
         """The buffer that a result is made in becomes the output's own memory."""
         whole = matrix.is_row_major and matrix.buffer.size == matrix.rows * matrix.columns

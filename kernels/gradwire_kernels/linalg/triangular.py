@@ -196,7 +196,8 @@ def _corrected(i: Vector, j: Vector, total: Vector, error: Vector) -> Vector:
 
 
 def sumlogdiag(p: Program, a: View) -> View:
-    return p.entrywise(_corrected, *p.fold(_add_exactly, (0, 0), p.require(_log, a.diagonal).T))
+    logs = p.require(_log, p.diagonal_alone(a))
+    return p.entrywise(_corrected, *p.fold(_add_exactly, (0, 0), logs.T))
 
 
 def _quotient(i: Vector, j: Vector, dout: Vector, a: Vector) -> Checked:

@@ -4,10 +4,12 @@ A batch runs in groups of `lanes` items. A slot that varies over the batch holds
 turn, and within a group each element's lanes lie side by side.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from ..linalg.fixed import FixedStep
+from ..linalg.program import Program
 from ..op import Array, Shape
 from ..simd.emit import Dtype
 
@@ -58,24 +60,14 @@ class Loop(NamedTuple):
     stores: tuple[Store, ...]
 
 
-class MatrixOperand(NamedTuple):
-    slot: int | None
-    offset: int
-    rows: int
-    columns: int
-    row_step: int
-    column_step: int
-    number: str = ""  # The repr of a constant, which has no slot.
-
-
 class Routine(NamedTuple):
-    """A step of a linear algebra op, on each lane's matrices."""
+    """A step of a linear algebra op, on each lane's matrices.
 
-    body: Callable[..., None]
-    constants: tuple[Hashable, ...]
+    A view's memory is a position among the step's slots, or the repr of a constant.
+    """
+
+    step: FixedStep[int | str]
     dtype: Dtype
-    operands: tuple[MatrixOperand, ...]
-    guarded: bool  # By the last operand.
 
 
 class Step(NamedTuple):
@@ -116,6 +108,9 @@ class Backend(Protocol):
         """Whether threads take a tile each."""
 
     def lanes(self, dtype: Dtype) -> int: ...
+
+    def matrix_program(self, dtype: Dtype) -> Program:
+        """For an item in each lane, if there are several."""
 
     def splits(self, kept: int, terms: int, varies: bool) -> int:
         """Into how many parts to cut each of `kept` sums, so that threads can share them."""

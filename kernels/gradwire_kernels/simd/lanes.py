@@ -20,7 +20,7 @@ def from_lanes(scalars: Sequence[Vector]) -> Vector:
     return vector
 
 
-def _shuffled(first: Vector, second: Vector, order: Sequence[int]) -> Vector:
+def shuffled(first: Vector, second: Vector, order: Sequence[int]) -> Vector:
     """The lanes of the two vectors, counted one after the other, in this order."""
     mask = llvm_type(INT32, len(order))(list(order))
     return first.like(builder().shuffle_vector(first.value, second.value, mask))
@@ -37,20 +37,14 @@ def interleave(vectors: Sequence[Vector]) -> Vector:
     even, odd = interleave(vectors[::2]), interleave(vectors[1::2])
     if even.lanes == 1:
         return from_lanes([even, odd])
-    return _shuffled(even, odd, _alternating(even.lanes))
-
-
-def zipped(first: Vector, second: Vector) -> list[Vector]:
-    """`interleave` of the two, as two vectors of their own width."""
-    order = _alternating(first.lanes)
-    return [_shuffled(first, second, half) for half in (order[: first.lanes], order[first.lanes :])]
+    return shuffled(even, odd, _alternating(even.lanes))
 
 
 def deinterleave(pairs: Vector) -> tuple[Vector, Vector]:
     """The even lanes and the odd lanes."""
     if pairs.lanes == 2:
         return pairs.lane(0), pairs.lane(1)
-    even, odd = (_shuffled(pairs, pairs, range(start, pairs.lanes, 2)) for start in (0, 1))
+    even, odd = (shuffled(pairs, pairs, range(start, pairs.lanes, 2)) for start in (0, 1))
     return even, odd
 
 

@@ -97,11 +97,12 @@ class Pointer:
         for lane in range(vector.lanes):
             raw[indices[lane]] = stored.lane(lane)
 
-    def prefetch(self) -> None:
-        """Start to bring this cache line in. The address need not be valid."""
+    def prefetch(self, count: int) -> None:
+        """Start to bring this many elements into the cache. The address need not be valid."""
         for_reading, every_level, data = map(llvm_type(INT32), (0, 3, 1))
-        address = Pointer(self.address, UINT8)._as(1)
-        call_external("llvm.prefetch.p0", ir.VoidType(), address, for_reading, every_level, data)
+        for offset in range(0, count * self.dtype.itemsize, CACHE_LINE):
+            line = (Pointer(self.address, UINT8) + offset).address
+            call_external("llvm.prefetch.p0", ir.VoidType(), line, for_reading, every_level, data)
 
     def update_atomically(self, operation: str, value: Vector, order: str = "monotonic") -> Vector:
         """Applies LLVM's "add", "min" or the like to one integer. Returns what it was before."""

@@ -42,7 +42,6 @@ class BinaryPlan:
                 raise DtypeError(f"{name} is complex, but it is the cotangent of a real gradient")
 
         outputs: list[kernels.Tensor | None] = []
-        self._output_shapes = [given[shaped_like(name)] for name in op.outputs]
         for name, source in zip(op.outputs, kernel.gradients_of, strict=True):
             # An omitted cotangent would have had the dtype of its operand's gradient.
             own = dtypes.get(source, dtypes.get(shaped_like(source), promoted))
@@ -50,12 +49,22 @@ class BinaryPlan:
             outputs.append(tensor if name in (options.get("want") or op.outputs) else None)
         inputs = {name: kernels.Tensor(aligned[shaped_like(name)], dtypes[name]) for name in dtypes}
         self._kernel = kernel
-        self._inputs = [(name, inputs.get(name)) for name in kernel.inputs]
         self._call = kernels.BinaryCall(
-            aligned["out"], promoted, tuple(tensor for _, tensor in self._inputs), tuple(outputs)
+            aligned["out"], promoted, tuple(map(inputs.get, kernel.inputs)), tuple(outputs)
         )
         self.outputs = [tensor for tensor in outputs if tensor]
-        self._names, self._aligned = kernel.inputs, len(shapes["x"]) == len(shapes["y"])
+        self._names = kernel.inputs
+        # The operand of lower rank, and all that has its shape, gains axes for the kernel.
+        self._reshaped_inputs = [
+            (kernel.inputs.index(name), name, tensor.shape)
+            for name, tensor in inputs.items()
+            if tensor.shape != shapes[name]
+        ]
+        self._reshaped_outputs = [
+            (position, given[shaped_like(name)])
+            for position, (name, output) in enumerate(zip(op.outputs, outputs, strict=True))
+            if output and output.shape != given[shaped_like(name)]
+        ]
         # The order of a sum depends on all the shapes.
         self.mergeable = options["axis"] is None and (
             not kernel.order or len(set(shapes.values())) == 1
@@ -72,11 +81,10 @@ class BinaryPlan:
     def run(
         self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options
     ) -> list[Array | None]:
-        if self._aligned:
-            return engine.run_binary(self._kernel, self._call, [*map(tensors.get, self._names)])
-        inputs = [tensor and tensors[name].reshape(tensor.shape) for name, tensor in self._inputs]
+        inputs = [*map(tensors.get, self._names)]
+        for position, name, shape in self._reshaped_inputs:
+            inputs[position] = tensors[name].reshape(shape)
         results = engine.run_binary(self._kernel, self._call, inputs)
-        return [
-            None if result is None else result.reshape(shape)
-            for result, shape in zip(results, self._output_shapes, strict=True)
-        ]
+        for position, shape in self._reshaped_outputs:
+            results[position] = results[position].reshape(shape)  # type: ignore[union-attr]
+        return results

@@ -13,8 +13,7 @@ from gradwire.declaration import Op
 from gradwire.dtypes import Dtype, promote_to_float
 from gradwire.shapes import Options, Shapes
 from gradwire.tensors import Array, element
-from gradwire_kernels.cpu.matrices.launch import BLAS_TAKES_TURNS_FROM
-from gradwire_kernels.linalg.ops import SAME_METHOD_UP_TO
+from gradwire_kernels.linalg.ops import BLAS_TAKES_TURNS_FROM, SAME_METHOD_UP_TO
 
 from .cost import Cost
 from .stacking import stacking
@@ -60,6 +59,11 @@ class MatrixPlan:
             tuple(item for item in options.items() if item[0] not in ("axis", "errors")),
         )
         self.outputs = [(part.batch + part.core, self._call.dtype) for part in batches.outputs]
+        self._reshaped_outputs = [
+            (position, shape)
+            for position, (shape, _) in enumerate(self.outputs)
+            if self._stacking or len(batches.outputs[position].batch) < len(batches.batch)
+        ]
         self.mergeable = (
             self._call.longest_side <= SAME_METHOD_UP_TO
             and options.get("axis", -2) == -2
@@ -84,7 +88,7 @@ class MatrixPlan:
         self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options
     ) -> list[Array]:
         batches, axis = self._batches, self._batches.row_axis
-        inputs = [tensors[name] for name in batches.inputs]
+        inputs = [*map(tensors.__getitem__, batches.inputs)]
         if axis != -2:
             inputs = [np.moveaxis(tensor, axis, -2) for tensor in inputs]
         if self._stacking:
@@ -95,7 +99,8 @@ class MatrixPlan:
             raise DomainError(f"{self._subject} {self._kernel.fault}{where}")
         if self._stacking:
             results = list(map(self._stacking.unstack, results, batches.outputs))
-        results = [x.reshape(shape) for x, (shape, _) in zip(results, self.outputs, strict=True)]
+        for position, shape in self._reshaped_outputs:
+            results[position] = results[position].reshape(shape)
         return results if axis == -2 else [np.moveaxis(each, -2, axis) for each in results]
 
 

@@ -33,7 +33,7 @@ def _seconds(step: Step) -> float:
     if isinstance(action, Loop):
         each = sum(map(_additions, action.code)) + 4 * len(action.stores)
         return math.prod(action.shape) * each * _SECONDS_PER_ADDITION
-    sizes = [operand.rows * operand.columns for operand in action.operands]
+    sizes = [operand.rows * operand.columns for operand in action.step.views]
     return max(sizes) * math.sqrt(sorted(sizes)[-2:][0]) * _SECONDS_PER_ADDITION
 
 

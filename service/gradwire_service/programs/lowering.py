@@ -301,7 +301,8 @@ class Lowering:
             return outputs
         inputs = [self._in_memory(x, phase, own=True) for x in node.args]
         shapes, dtype = [y.shape for y in node.outputs], node.outputs[0].dtype
-        steps, outputs, fault = as_routines(op, dtype, inputs, node.options, shapes)
+        program = self._backend.matrix_program(dtype)
+        steps, outputs, fault = as_routines(op, program, inputs, node.options, shapes)
         given = [ref.slot for ref in inputs]
         for step in steps:
             self._append(step, [slot for slot in step.slots if slot not in given])

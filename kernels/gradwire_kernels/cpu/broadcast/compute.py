@@ -9,7 +9,7 @@ from ...elementwise.storage import load, part_dtype, store
 from ...simd.control import for_vectors, when
 from ...simd.emit import BOOL, INT64, UINT8, Dtype
 from ...simd.lanes import any_lane
-from ...simd.memory import CACHE_LINE, Pointer, Variable
+from ...simd.memory import Pointer, Variable
 from ...simd.vector import Vector, constant, where
 from ..jit import register_bytes
 
@@ -50,8 +50,7 @@ def compute(
     def plainly(start: Vector, lanes: int) -> None:
         for address in sources + targets:
             ahead = Pointer.at(address + start * dtype.itemsize, UINT8) + _PREFETCH_BYTES
-            for line in range(0, lanes * dtype.itemsize, CACHE_LINE):
-                (ahead + line).prefetch()
+            ahead.prefetch(lanes * dtype.itemsize)
         plain = evaluation(start, lanes)
         write(start, plain.outputs())
         if wide:

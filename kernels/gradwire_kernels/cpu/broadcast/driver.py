@@ -4,9 +4,9 @@ from ...simd.control import for_range, when
 from ...simd.emit import INT64
 from ...simd.memory import Pointer, Variable, stack_buffer
 from ...simd.vector import Vector, at_most, constant, where
-from ..crew import shared_tasks
+from ..crew import Job, array_address, shared_tasks
 from ..jit import call, read
-from .records import MOST_SLOTS, Job, Schedule, Sink, Source
+from .records import MOST_SLOTS, Schedule, Sink, Source
 
 _MOST_AXES = 16
 
@@ -18,9 +18,9 @@ def _flag(condition: Vector) -> Vector:
 class _Worker:
     def __init__(self, job: Vector, number: Vector) -> None:
         self.job: Job[Vector] = read(Job, job)
-        self.plan: Schedule[Vector] = read(Schedule, self.job.schedule)
-        self._arrays = Pointer.at(job, INT64) + len(Job._fields)
-        self._workspace: Vector = self.job.workspaces + number * self.plan.workspace_bytes
+        self.plan: Schedule[Vector] = read(Schedule, self.job.plan)
+        self._workspace: Vector = self.job.scratch + number * self.plan.workspace_bytes
+        self._partials: Vector = self.job.scratch + self.job.workers * self.plan.workspace_bytes
         self._spare = self._workspace + self.plan.spare
         self._position = stack_buffer(INT64, _MOST_AXES + 1)
         self._operands = stack_buffer(INT64, MOST_SLOTS)
@@ -41,7 +41,7 @@ class _Worker:
         return at_most(plan.chunk, plan.split_length - self._position[plan.split] * plan.chunk)
 
     def _address(self, operand: Source[Vector] | Sink[Vector]) -> Vector:
-        address = Variable(self._arrays[operand.slot])
+        address = Variable(array_address(self.job, operand.slot))
         with for_range(0, self.plan.axes) as axis:
             address.set(
                 address.get() + self._position[axis] * Pointer.at(operand.strides, INT64)[axis]
@@ -73,7 +73,7 @@ class _Worker:
 
     def partial_sums(self, sink: Sink[Vector], task: Vector, minor: Vector) -> Vector:
         return (
-            self.job.partials
+            self._partials
             + sink.partials
             + (task * self.plan.minor_tiles + minor) * sink.sums_bytes
         )
@@ -128,8 +128,7 @@ class _Worker:
 
 def work(job: Vector, number: Vector) -> None:
     worker = _Worker(job, number)
-    claimed = Pointer.at(job, INT64) + (len(Job._fields) + MOST_SLOTS)
-    with shared_tasks(claimed, number, worker.job.workers, worker.plan.tasks) as task:
+    with shared_tasks(worker.job, number, worker.plan.tasks) as task:
         worker.run_task(task)
 
 

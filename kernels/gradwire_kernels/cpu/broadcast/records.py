@@ -61,12 +61,3 @@ class Sink(NamedTuple, Generic[Field]):
     convert: Field
     kept_inner: Field  # Elements that it keeps of `inner`.
     keeps_split: Field
-
-
-class Job(NamedTuple, Generic[Field]):
-    """One call. After it come the address in each slot, and then the workers' claims."""
-
-    workers: Field
-    schedule: Field
-    workspaces: Field
-    partials: Field

@@ -1,32 +1,59 @@
 """Runs one call of an elementwise op."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
 from math import inf
 
 import numpy as np
 
 from ...elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ...op import Array, Shape
-from ...simd.emit import INT64, UINT8
-from ..allocation import address, allocate
-from ..crew import run_together
+from ..allocation import allocator
+from ..crew import Launcher
 from ..jit import routine
 from . import driver
-from .records import MOST_SLOTS, Job
 from .schedule import Planned
 
+Inputs = Sequence[Array | None]
+Strides = Sequence[Shape | None]
+Run = Callable[[Inputs], list[Array | None]]
 
-@lru_cache(maxsize=512)
-def _planned(op: BinaryOp, call: BinaryCall, *strides: Shape | None) -> tuple[Planned, int, int]:
-    return Planned(op, call, strides), routine(driver.work), routine(driver.finish)
+
+def _nothing() -> None:
+    return None
 
 
-@lru_cache(maxsize=512)
-def _in_memory_order(
-    call: BinaryCall, *strides: Shape | None
-) -> tuple[BinaryCall, list[int]] | None:
-    """The call with its axes as its first whole operand has them in memory, if that is not C's.
+class _Scheduled:
+    def __init__(self, op: BinaryOp, call: BinaryCall, threads: int, strides: Strides) -> None:
+        computed = op.needs(call)[1]
+        self._outputs: list[Callable[[], Array | None]] = [
+            _nothing if x is None else allocator(*x) if slot in computed else partial(np.zeros, *x)
+            for slot, x in enumerate(call.outputs)
+        ]
+        self._launcher = None
+        if computed:
+            self._planned = planned = Planned(op, call, strides)
+            workers = min(threads, planned.tasks)
+            scratch = workers * planned.workspace_bytes + planned.partial_bytes
+            self._launcher = Launcher(
+                routine(driver.work),
+                routine(driver.finish),
+                planned.address,
+                workers,
+                threads,
+                scratch,
+            )
+
+    def run(self, inputs: Inputs) -> list[Array | None]:
+        outputs = [new() for new in self._outputs]
+        if self._launcher:
+            self._launcher.run(*inputs, *outputs)
+        return outputs
+
+
+def _memory_order(call: BinaryCall, strides: Strides) -> list[int] | None:
+    """The axes as the call's first whole operand has them in memory, if that is not as in C.
 
     Not if anything is summed, as its bits would change.
     """
@@ -38,43 +65,37 @@ def _in_memory_order(
     axes = range(len(call.shape))
     order = sorted(axes, key=lambda axis: -abs(wholes[0][axis]) if call.shape[axis] > 1 else -inf)
     long = [axis for axis in order if call.shape[axis] > 1]
-    if long == sorted(long) or not all(wholes[0][axis] for axis in long):
-        return None
-
-    def permuted(tensors: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
-        return tuple(x and Tensor(tuple(x.shape[axis] for axis in order), x.dtype) for x in tensors)
-
-    shape = tuple(call.shape[axis] for axis in order)
-    return BinaryCall(shape, call.dtype, permuted(call.inputs), permuted(call.outputs)), order
+    return order if long != sorted(long) and all(wholes[0][axis] for axis in long) else None
 
 
-def run_binary(
-    op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None], threads: int
-) -> list[Array | None]:
-    if 0 in call.shape:
-        return [tensor and np.zeros(*tensor) for tensor in call.outputs]
-    inputs = [x if x is None or x.flags.aligned else x.copy() for x in inputs]
-    strides = [None if x is None else x.strides for x in inputs]
-    if len(call.shape) > 1 and (reordered := _in_memory_order(call, *strides)):
-        (call, order), back = reordered, np.argsort(reordered[1])
-        results = run_binary(
-            op, call, [x if x is None else x.transpose(order) for x in inputs], threads
-        )
-        return [x if x is None else x.transpose(back) for x in results]
-    planned, work, finish = _planned(op, call, *strides)
-    outputs = [
-        tensor and (allocate if computed else np.zeros)(*tensor)
-        for tensor, computed in zip(call.outputs, planned.computed, strict=True)
-    ]
-    if any(planned.computed):
-        workers = min(threads, planned.tasks)
-        workspaces = workers * planned.workspace_bytes
-        scratch = allocate((workspaces + planned.partial_bytes,), UINT8)
-        start = address(scratch)
-        arrays = [0 if x is None else address(x) for x in (*inputs, *outputs)]
-        zeros = [0] * (MOST_SLOTS - len(arrays) + workers)
-        job = np.array(
-            [*Job(workers, planned.address, start, start + workspaces), *arrays, *zeros], INT64
-        )
-        run_together(work, finish, job, workers, threads)
-    return outputs
+def _reordered(
+    op: BinaryOp, call: BinaryCall, threads: int, strides: Strides, order: list[int]
+) -> Run:
+    def permuted(axes: Shape) -> Shape:
+        return tuple(axes[axis] for axis in order)
+
+    inputs, outputs = (
+        tuple(x and Tensor(permuted(x.shape), x.dtype) for x in tensors)
+        for tensors in (call.inputs, call.outputs)
+    )
+    call = replace(call, shape=permuted(call.shape), inputs=inputs, outputs=outputs)
+    scheduled = _Scheduled(op, call, threads, [x and permuted(x) for x in strides])
+    back = np.argsort(order).tolist()
+    # Only an input's address is read, and transposing it would leave that as it is.
+    return lambda given: [x if x is None else x.transpose(back) for x in scheduled.run(given)]
+
+
+@lru_cache(maxsize=512)
+def _planned(op: BinaryOp, call: BinaryCall, threads: int, *strides: Shape | None) -> Run:
+    if order := _memory_order(call, strides):
+        return _reordered(op, call, threads, strides, order)
+    return _Scheduled(op, call, threads, strides).run
+
+
+def run_binary(threads: int, op: BinaryOp, call: BinaryCall, inputs: Inputs) -> list[Array | None]:
+    strides: list[Shape | None] = []
+    for x in inputs:
+        if x is not None and not x.flags.aligned:
+            return run_binary(threads, op, call, [y.copy() if y is x else y for y in inputs])
+        strides.append(None if x is None else x.strides)
+    return _planned(op, call, threads, *strides)(inputs)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from ...elementwise.storage import part_dtype, sum_dtype
 from ...op import Array, Shape
 from ...simd.emit import INT64, Dtype
 from ...simd.memory import CACHE_LINE
-from ..allocation import address
-from ..jit import routine
+from ..jit import Tables, routine
 from . import routines
 from .compute import compute
 from .records import Schedule, Sink, Source
@@ -57,14 +55,13 @@ def _operands(
 
 
 class Planned:
-    """A Schedule in memory. `computed` says which outputs the driver fills; the rest are zero."""
+    """A Schedule in memory."""
 
     def __init__(self, op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]) -> None:
-        self._tables: list[Array] = []
+        self._table = Tables().add
         self.workspace_bytes = self.partial_bytes = 0
         operand_dtype, self._dtype = op.working_dtypes(call)
         inputs, outputs = _operands(op, call, strides)
-        self.computed = [len(call.inputs) + slot in outputs for slot in range(len(call.outputs))]
         shape, (x, y) = call.shape, (inputs[slot][0] for slot in (0, 1))
         if all(_is_flat(*operand, shape) for operand in inputs.values()):
             flat = (math.prod(shape),)
@@ -112,10 +109,6 @@ class Planned:
             workspace_bytes=self.workspace_bytes,
             spare=spare,
         )
-
-    def _table(self, values: Any) -> int:
-        self._tables.append(np.array(values, INT64))
-        return address(self._tables[-1])
 
     def _bytes_for_tile(self, itemsize: int) -> int:
         size = math.prod(self._tiling.tile) * itemsize

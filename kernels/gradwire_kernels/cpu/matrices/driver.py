@@ -2,21 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
 from typing import Generic, NamedTuple
 
-from ...linalg.matrix import Matrix
-from ...simd.control import for_range, unrolling, when
+from ...linalg.matrix import Matrix, apply_step
+from ...simd.control import for_range, when
 from ...simd.emit import INT64, Dtype
-from ...simd.lanes import any_lane
-from ...simd.memory import Pointer, stack_buffer
+from ...simd.memory import Pointer, Variable, stack_buffer
 from ...simd.vector import Vector, at_most
-from ..crew import shared_tasks
+from ..crew import Job, array_address, shared_tasks
 from ..jit import Field, call, read
 
 # Where a matrix can be. The call's arrays follow these.
 ABSOLUTE, WORKSPACE, FIRST_ARRAY = range(3)
-MOST_PLACES = FIRST_ARRAY + 8
+_MOST_PLACES = FIRST_ARRAY + 8
 
 
 class Placed(NamedTuple, Generic[Field]):
@@ -28,16 +26,18 @@ class Placed(NamedTuple, Generic[Field]):
     column_step: Field
 
 
-class Job(NamedTuple, Generic[Field]):
-    """After it come each place's address and its bytes per item, then the workers' claims."""
-
-    workers: Field
+class Plan(NamedTuple, Generic[Field]):
     items: Field
     chunk: Field  # Items.
     tasks: Field
     step_count: Field
     steps: Field  # A table: each step's routine, and the address of its guard and operands.
+    fused: Field  # A routine for all the steps, or 0,
+    numbers: Field  # and the table that it reads.
     workspace_bytes: Field
+    workspace_step: Field  # Bytes for each item.
+    array_count: Field
+    array_steps: Field  # A table of the same.
 
 
 class Action(NamedTuple):
@@ -49,8 +49,6 @@ class Action(NamedTuple):
     guarded: bool
     dtype: Dtype
     lanes: int
-    # For tiny matrices, the last four fields of each Placed, so that their loops unroll.
-    shapes: tuple[tuple[int, ...], ...] | None
 
 
 def take_step(action: Action, operands: Vector, places: Vector, items: Vector) -> None:
@@ -59,40 +57,45 @@ def take_step(action: Action, operands: Vector, places: Vector, items: Vector) -
     placed: list[Placed[Vector]] = [
         read(Placed, operands, n) for n in range(count + action.guarded)
     ]
-    shapes = [each[2:] for each in placed]
-    if action.shapes:
-        shapes = [tuple(map(items.full, shape)) for shape in action.shapes]  # type: ignore[misc]
     starts = [(table[2 * each.place] + each.offset, table[2 * each.place + 1]) for each in placed]
-    with for_range(0, items, action.lanes) as first, unrolling(action.shapes is not None):
+    with for_range(0, items, action.lanes) as first:
         matrices = [
-            Matrix(Pointer.at(start + first * item_bytes, action.dtype), *shape, action.lanes)
-            for shape, (start, item_bytes) in zip(shapes, starts, strict=True)
+            Matrix(Pointer.at(start + first * item_bytes, action.dtype), *each[2:], action.lanes)
+            for each, (start, item_bytes) in zip(placed, starts, strict=True)
         ]
         extras = {}
         if "items" in inspect.signature(action.body).parameters:
             item_step = starts[count - 1][1] / action.dtype.itemsize
             extras = {"item_step": item_step, "items": at_most(items - first, action.lanes)}
-        with when(any_lane(matrices[-1][0, 0] != 0)) if action.guarded else nullcontext():
-            action.body(*action.constants, *matrices[:count], **extras)
+        apply_step(action.body, action.constants, matrices, action.guarded, **extras)
 
 
 def work(address: Vector, number: Vector) -> None:
     job: Job[Vector] = read(Job, address)
-    given, places = (
-        Pointer.at(address, INT64) + len(Job._fields),
-        stack_buffer(INT64, 2 * MOST_PLACES),
-    )
-    with for_range(0, 2 * MOST_PLACES) as entry:
-        places[entry] = given[entry]
-    places[2 * WORKSPACE] = given[2 * WORKSPACE] + number * job.workspace_bytes
-    chunks = (job.items + job.chunk - 1) / job.chunk
+    plan: Plan[Vector] = read(Plan, job.plan)
+    # Each place's address in this chunk, and its step.
+    places, steps = stack_buffer(INT64, 2 * _MOST_PLACES), Pointer.at(plan.array_steps, INT64)
+    places[2 * ABSOLUTE] = places[2 * ABSOLUTE + 1] = number.full(0)
+    places[2 * WORKSPACE] = job.scratch + number * plan.workspace_bytes
+    places[2 * WORKSPACE + 1] = plan.workspace_step
+    chunks = (plan.items + plan.chunk - 1) / plan.chunk
+
+    def move_to(item: Vector) -> None:
+        with for_range(0, plan.array_count) as slot:
+            place = places + 2 * (FIRST_ARRAY + slot)
+            place[0], place[1] = array_address(job, slot) + item * steps[slot], steps[slot]
+
     with (
-        shared_tasks(given + 2 * MOST_PLACES, number, job.workers, job.tasks) as task,
-        for_range(task * chunks / job.tasks, (task + 1) * chunks / job.tasks) as chunk,
+        shared_tasks(job, number, plan.tasks) as task,
+        for_range(task * chunks / plan.tasks, (task + 1) * chunks / plan.tasks) as chunk,
     ):
-        first = chunk * job.chunk
-        with for_range(2 * FIRST_ARRAY, 2 * MOST_PLACES, 2) as entry:
-            places[entry] = given[entry] + first * given[entry + 1]
-        with for_range(0, 2 * job.step_count, 2) as entry:
-            step = Pointer.at(job.steps, INT64) + entry
-            call(step[0], step[1], places.as_integer(), at_most(job.chunk, job.items - first))
+        first, stop = Variable(chunk * plan.chunk), at_most((chunk + 1) * plan.chunk, plan.items)
+        with when(plan.fused != 0):
+            move_to(first.get())
+            done = call(plan.fused, plan.numbers, places.as_integer(), stop - first.get())
+            first.set(first.get() + done)
+        with when(first.get() < stop):
+            move_to(first.get())
+            with for_range(0, 2 * plan.step_count, 2) as entry:
+                step = Pointer.at(plan.steps, INT64) + entry
+                call(step[0], step[1], places.as_integer(), stop - first.get())

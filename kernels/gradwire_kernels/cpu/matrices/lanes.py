@@ -3,7 +3,7 @@
 from ...linalg.program import Buffer, Program, View, dense
 from ...simd.emit import Dtype
 from ..jit import register_bytes
-from .transpose import into_lanes, out_of_lanes
+from .transpose import gather_column, into_lanes, out_of_lanes
 
 
 class LaneProgram(Program):
@@ -13,6 +13,7 @@ class LaneProgram(Program):
         # Four by four sums need 32 registers.
         super().__init__(dtype, widest_block=4 if register_bytes() == 64 else 3)
         self.lanes = register_bytes() // dtype.itemsize
+        self._arrays: dict[View, View] = {}
 
     def new(self, rows: int, columns: int) -> View:
         # Rows a power of two apart would all compete for the same few cache sets.
@@ -22,7 +23,15 @@ class LaneProgram(Program):
     def read(self, array: View) -> View:
         group = self.new(array.rows, array.columns)
         self.step(into_lanes, (), group, array)
+        self._arrays[group] = array
         return group
+
+    def diagonal_alone(self, matrix: View) -> View:
+        if matrix not in self._arrays:
+            return matrix.diagonal
+        column = self.new(matrix.rows, 1)
+        self.step(gather_column, (), column, self._arrays[matrix].diagonal)
+        return column
 
     def write(self, matrix: View, slot: int) -> None:
         group = matrix if matrix.has_contiguous_rows else self.copy(matrix)

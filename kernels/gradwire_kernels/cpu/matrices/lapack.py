@@ -11,6 +11,7 @@ from numba.extending import get_cython_function_address
 from ...linalg import entries
 from ...linalg.elimination import order_from_swaps
 from ...linalg.matrix import Matrix
+from ...linalg.packing import makediag
 from ...linalg.program import Lu, Program, View
 from ...simd.control import when
 from ...simd.emit import FLOAT32, INT32, INT64, Dtype, builder, llvm_type
@@ -101,6 +102,9 @@ class LapackProgram(Program):
         out = self.new(matrix.rows, matrix.columns)
         super().each_entry(entries.same, out, self.number(0), [matrix])
         return out
+
+    def diagonal_matrix(self, column: View, size: int) -> View:
+        return makediag(self, column.stretched(size, 1), offset=0)
 
     def product(self, left: View, right: View, scale: float = 1) -> View:
         if 1 in (left.rows, right.columns) and left.columns:

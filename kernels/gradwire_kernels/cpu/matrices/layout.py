@@ -1,6 +1,6 @@
 """Lays out an op's program in memory, for the driver."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,15 @@ import numpy as np
 from ...linalg.ops import MatrixOp
 from ...linalg.program import Step, View
 from ...linalg.recording import record
-from ...op import Array, Shape
-from ...simd.emit import INT64, Dtype
+from ...op import Shape
+from ...simd.emit import Dtype
 from ...simd.memory import CACHE_LINE
 from ...workspace import offsets_by_lifetime
-from ..allocation import address
-from ..jit import routine
+from ..jit import Tables, routine
 from .driver import ABSOLUTE, FIRST_ARRAY, WORKSPACE, Action, Placed, take_step
+from .fused import fuse, take_groups
 from .lanes import LaneProgram
 from .lapack import LapackProgram
-
-_UNROLLED_UP_TO = 4
 
 
 class Layout:
@@ -33,7 +31,7 @@ class Layout:
         program = LaneProgram(dtype) if in_lanes else LapackProgram(dtype)
         record(op, program, cores, options)
         self.lanes, self.uses_blas, self._dtype = program.lanes, program.uses_blas, dtype
-        self._tables: list[Array] = []
+        self._table, self.can_fail = Tables().add, bool(op.fault)
         self._offsets, self.group_bytes = offsets_by_lifetime(
             [step.temporaries for step in program.steps],
             lambda buffer: (
@@ -41,40 +39,27 @@ class Layout:
             ),
         )
         self.step_count = len(program.steps)
-        tiny = all(
-            max(view.rows, view.columns) <= _UNROLLED_UP_TO
-            for step in program.steps
-            for view in step.views
-        )
-        self.steps = self._table(
-            np.array([self._entry(step, tiny) for step in program.steps], INT64)
-        )
+        self.steps = self._table([self._entry(step) for step in program.steps])
+        self._program, self.fused = program, cache(self._fused)
 
-    def _entry(self, step: Step, unrolled: bool) -> tuple[int, int]:
-        placed = [self._placed(view) for view in step.all_views]
-        # Guarded steps seldom run, so they are not worth a compile of their own.
-        shapes = tuple(each[2:] for each in placed) if unrolled and not step.guard else None
+    def _entry(self, step: Step) -> tuple[int, int]:
         action = Action(
-            step.routine,
-            step.constants,
-            len(step.views),
-            bool(step.guard),
-            self._dtype,
-            self.lanes,
-            shapes,
+            step.routine, step.constants, len(step.views), bool(step.guard), self._dtype, self.lanes
         )
-        return routine(take_step, action), self._table(np.array(placed, INT64))
+        return routine(take_step, action), self._table([*map(self._placed, step.all_views)])
 
-    def _table(self, values: Array) -> int:
-        self._tables.append(values)
-        return address(values)
+    def _fused(self, shared: tuple[int, ...]) -> tuple[int, int]:
+        """The routine for all the steps, and its table."""
+        fused, numbers = fuse(self._program, self.lanes, shared)
+        with np.errstate(over="ignore"):
+            return routine(take_groups, fused), self._table(numbers, self._dtype)
 
     def _placed(self, view: View) -> Placed[int]:
         buffer, lanes = view.buffer, self.lanes
         if buffer.constant is not None:
-            kind = None if isinstance(buffer.constant, np.generic) else self._dtype
+            kind = getattr(buffer.constant, "dtype", self._dtype)
             with np.errstate(over="ignore"):
-                place, start = ABSOLUTE, self._table(np.full(lanes, buffer.constant, kind))
+                place, start = ABSOLUTE, self._table([buffer.constant] * lanes, kind)
         elif buffer.slot is None:
             place, start = WORKSPACE, self._offsets[buffer]
         else:

@@ -1,24 +1,58 @@
 """Chooses how one call of a linear algebra op runs, and cuts it into pieces."""
 
 import math
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from ...blocks import Extent, extents
+import numpy as np
+
+from ...blocks import extents
+from ...linalg.batches import Outcome
 from ...linalg.ops import SAME_METHOD_UP_TO, MatrixCall, MatrixOp
+from ...op import Array
+from ...simd.memory import CACHE_LINE
+from ..allocation import allocator
+from .fused import is_tiny
 from .launch import Launch
 from .layout import layout
 
 _PIECE_ELEMENTS = 1 << 22  # The most of a broadcast input, or a gradient before its sum, to hold.
 
 
-@lru_cache(maxsize=512)
-def pieces(op: MatrixOp, call: MatrixCall, threads: int) -> list[tuple[Extent, Launch]]:
-    cores, longest, sizes = call.cores, call.longest_side, call.sizes
-    # Lanes that are mostly empty are slower than LAPACK, unless the matrices are small anyway.
-    filled = 2 * math.prod(call.batch) >= longest or longest <= SAME_METHOD_UP_TO
-    program = layout(op, call.dtype, cores, call.options, filled and longest <= op.lanes_up_to)
-    launch = cache(
-        lambda items: Launch(program, items, sum(sizes) * call.dtype.itemsize, longest, threads)
-    )
-    most = max(threads * program.lanes, _PIECE_ELEMENTS // max(*sizes, 1))
-    return [(extent, launch(extent.stop - extent.start)) for extent in extents(call.batch, most)]
+class Pieces:
+    def __init__(self, op: MatrixOp, call: MatrixCall, threads: int) -> None:
+        items, longest, dtype = math.prod(call.batch), call.longest_side, call.dtype
+        # Lanes that are mostly empty are slower than LAPACK, unless the matrices are small anyway.
+        filled = 2 * items >= longest or longest <= SAME_METHOD_UP_TO
+        in_lanes = is_tiny(call) or (filled and longest <= op.lanes_up_to)
+        program = layout(op, dtype, call.cores, call.options, in_lanes)
+        launch = cache(lambda count: Launch(program, call, count, threads).run)
+        most = max(threads * program.lanes, _PIECE_ELEMENTS // max(*call.sizes, 1))
+        self.launches = [(x, launch(x.stop - x.start)) for x in extents(call.batch, most)]
+        self._call, self._can_fail = call, bool(op.fault)
+        self._is_one_launch = (
+            len(self.launches) == 1
+            and all(math.prod(x.batch) in (1, items) for x in call.inputs)
+            and all(x.batch == call.batch for x in call.outputs)
+        )
+        self._outputs = [allocator(call.batch + x.core, dtype) for x in call.outputs]
+        self._faults = allocator(call.batch, dtype)
+
+    def run_in_place(self, inputs: Sequence[Array]) -> Outcome | None:
+        """None unless one launch can take the inputs as they are."""
+        if not self._is_one_launch:
+            return None
+        dtype, launch = self._call.dtype, self.launches[0][1]
+        for x in inputs:
+            if x.dtype != dtype or not ((flags := x.flags).c_contiguous and flags.aligned):
+                return None
+        outputs = [new() for new in self._outputs]
+        if not self._can_fail:
+            launch(*inputs, *outputs)
+            return outputs, None
+        faults, alarm = self._faults(), np.zeros(CACHE_LINE // dtype.itemsize, dtype)
+        launch(*inputs, *outputs, faults, alarm)
+        return outputs, faults if alarm[0] else None
+
+
+pieces = lru_cache(maxsize=512)(Pieces)

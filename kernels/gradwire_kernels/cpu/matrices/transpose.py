@@ -2,8 +2,9 @@
 
 from ...linalg.matrix import Matrix
 from ...simd.control import for_range, when
-from ...simd.lanes import lanes_below, zipped
+from ...simd.lanes import from_lanes, lanes_below
 from ...simd.memory import Pointer
+from ...simd.permutations import columns_of
 from ...simd.vector import Vector, at_most, where
 from ..jit import register_bytes
 
@@ -16,8 +17,12 @@ def _transpose(
     rows: Vector,
     columns: Vector,
     real_rows: Vector,
+    upcoming: Pointer | None = None,
 ) -> None:
-    """Of a source of `rows` by `columns`, in which the rows past `real_rows` repeat the last."""
+    """Of a source of `rows` by `columns`, in which the rows past `real_rows` repeat the last.
+
+    As many numbers are prefetched from `upcoming`. The hardware cannot follow so many rows.
+    """
     width = register_bytes() // source.dtype.itemsize
     with for_range(0, rows, width) as top, for_range(0, columns, width) as left:
         across, down = lanes_below(columns - left, width), lanes_below(rows - top, width)
@@ -25,25 +30,17 @@ def _transpose(
             (source + (at_most(top + row, real_rows - 1) * source_step + left)).load_where(across)
             for row in range(width)
         ]
-        for _ in range(width.bit_length() - 1):
-            pairs = zip(block[: width // 2], block[width // 2 :], strict=True)
-            block = [half for pair in pairs for half in zipped(*pair)]
-        for column, vector in enumerate(block):
+        if upcoming:
+            (upcoming + (top + left) * width).prefetch(width * width)
+        for column, vector in enumerate(columns_of(block)):
             with when(left + column < columns):
                 (target + ((left + column) * target_step + top)).store_where(down, vector)
 
 
 def transpose(target: Matrix, source: Matrix) -> None:
     """Both have contiguous rows."""
-    _transpose(
-        target.data,
-        target.row_step,
-        source.data,
-        source.row_step,
-        source.rows,
-        source.columns,
-        source.rows,
-    )
+    sizes = source.rows, source.columns, source.rows
+    _transpose(target.data, target.row_step, source.data, source.row_step, *sizes)
 
 
 def _stretches(group: Matrix) -> tuple[Vector, Vector]:
@@ -59,9 +56,20 @@ def into_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -
     with when(direct):
         group[0, 0] = array.data.load(group.lanes)
     with when(~direct), for_range(0, count) as row:
-        _transpose(
-            group.at(row, 0), lanes, array.data + row * length, item_step, lanes, length, items
+        source, upcoming = (
+            array.data + row * length,
+            array.data + (item_step + row * length) * lanes,
         )
+        _transpose(group.at(row, 0), lanes, source, item_step, lanes, length, items, upcoming)
+
+
+def gather_column(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -> None:
+    """For entries that lie far apart, such as a diagonal's."""
+    starts = [at_most(items - 1, lane) * item_step for lane in range(group.lanes)]
+    with for_range(0, array.rows) as i:
+        # The driver has given the array's steps as if it too were in lanes.
+        entry = array.data + i * (array.row_step / group.lanes)
+        group[i, 0] = from_lanes([entry[start] for start in starts])
 
 
 def out_of_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -> None:
@@ -70,6 +78,8 @@ def out_of_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector)
     with when(direct):
         array.data.store_where(lanes_below(items, group.lanes), group[0, 0])
     with when(~direct), for_range(0, count) as row:
-        _transpose(
-            array.data + row * length, item_step, group.at(row, 0), lanes, length, items, length
+        target, upcoming = (
+            array.data + row * length,
+            array.data + (item_step + row * length) * lanes,
         )
+        _transpose(target, item_step, group.at(row, 0), lanes, length, items, length, upcoming)
