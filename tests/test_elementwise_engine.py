@@ -43,6 +43,46 @@ def test_large_broadcasts_in_any_layout_are_summed_exactly(local, dtype):
         np.testing.assert_array_equal(dy, summed_to(y.shape, dout * x.conj()))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    ("shape", "y"),
+    [
+        ((20_011, 3), (20_011, 1)),
+        ((9001, 7), (7,)),
+        ((3001, 5, 4), (3001, 1, 4)),
+        ((2003, 2, 13), (2003, 2, 1)),
+        ((6, 9001), (6, 1)),
+        ((33, 17, 70), (1, 17, 70)),
+        ((301, 129), ()),
+    ],
+)
+def test_short_axes_and_transposed_operands(local, shape, y, dtype):
+    rng = np.random.default_rng(len(shape))
+    dout, x, y = (np.asarray(rng.integers(-3, 4, each), dtype) for each in (shape, shape, y))
+    expected = dout * y, summed_to(y.shape, dout * x)
+    for laid_out in [
+        np.asarray,
+        np.asfortranarray,
+        lambda a: a.repeat(2, -1)[..., 1::2],
+        lambda a: np.concatenate([a[..., :1], a], -1)[..., 1:],
+    ]:
+        np.testing.assert_equal(local.multiply_backward(laid_out(dout), laid_out(x), y), expected)
+        np.testing.assert_equal(local.subtract(dout, laid_out(x)), dout - x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_squares_roots_and_reciprocals_are_correctly_rounded_in_any_broadcast(local, dtype):
+    bits = np.random.default_rng(0).bytes(40_000)
+    x = np.append(np.frombuffer(bits, dtype), np.array([0, -0.0, np.inf, -np.inf, 1], dtype))
+    with np.errstate(all="ignore"):
+        root = np.where(x == -np.inf, np.inf, np.sqrt(x) + 0)
+        for y, exact in [(2, x * x), (0.5, root), (-1, 1 / x)]:
+            for exponent in (y, np.full_like(x, y)):
+                result, number = local.pow(x, exponent), ~np.isnan(exact)
+                np.testing.assert_array_equal(result, exact, strict=True)
+                np.testing.assert_equal(np.signbit(result[number]), np.signbit(exact[number]))
+
+
 def test_bits_depend_on_neither_threads_nor_layout_nor_other_callers():
     rng, clients = np.random.default_rng(1), [LocalClient(threads=n) for n in (1, 2, 5)]
     with ThreadPoolExecutor(3) as callers:

@@ -97,6 +97,33 @@ def test_an_items_bits_depend_on_neither_its_neighbours_nor_the_threads(local, o
         np.testing.assert_equal(listed(part), [each[picked] for each in whole])
 
 
+@every_op
+@pytest.mark.parametrize(("n", "dtype"), [(2, "float64"), (3, "float32"), (4, "float64")])
+def test_many_tiny_matrices_have_the_bits_that_a_few_have(local, name, n, dtype):
+    """Large batches run fused, and leave off around items that are extreme or have no answer."""
+    rng = np.random.default_rng([n, *name.encode()])
+    options = rng.choice(flag_combinations(name))
+    inputs = forward_inputs(name, rng, (40,), n, options)
+    outputs = getattr(local, name)(**inputs, **options)
+    picked = np.concatenate([rng.integers(4, 40, 700), rng.integers(40, size=99)])
+    calls = {name: inputs, f"{name}_backward": backward_inputs(name, rng, inputs, outputs)}
+    for op, given in calls.items():
+        tensors = {key: x.astype(dtype) for key, x in given.items()}
+        for x in tensors.values():
+            x[0], x[1], x[2], x[3] = 0, np.nan, x[2] * 1e15, x[3] * 1e-30
+        few = listed(getattr(local, op)(**tensors, **options, errors="nan"))
+        many = {key: x[picked] for key, x in tensors.items()}
+        np.testing.assert_equal(
+            listed(getattr(local, op)(**many, **options, errors="nan")), [x[picked] for x in few]
+        )
+
+
+def test_many_tiny_matrices_share_one(local):
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 1001, 3, 3)).astype(np.float32)
+    np.testing.assert_array_equal(local.gemm2(a[0], b, alpha=2), 2 * a[0] @ b)
+    np.testing.assert_array_equal(local.gemm2(a, b[0, :, :1]), a @ b[0, :, :1])
+
+
 @pytest.mark.parametrize("name", ["gemm", "trsm", "trmm"])
 @pytest.mark.parametrize("n", [3, 45])
 @pytest.mark.parametrize("piece", [1 << 22, 60])

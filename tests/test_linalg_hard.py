@@ -105,6 +105,23 @@ def test_determinants_stay_in_range(local, n):
     assert local.slogdet(embedded([[2, 6], [1, 3]], n)) == (0, -np.inf)
 
 
+@pytest.mark.parametrize("size", [2.0**-31, 2.0**-40, 2.0**31, 2.0**40])
+def test_tiny_determinants_on_both_sides_of_the_limit_for_scaling(local, size):
+    a = np.random.default_rng(0).choice([-1.5, -1, 0, 1, 1.5], (500, 3, 3))
+    scales = np.array([size, size, 1 / size])[:, None]
+    for n in (2, 3):
+        blocks, volume = a[:, :n, :n], scales[:n].prod()
+        result = local.det((blocks * scales[:n]).astype(np.float32))
+        np.testing.assert_allclose(result / volume, np.linalg.det(blocks), 0, 3e-6)
+
+
+def test_the_cofactors_of_two_by_two_are_rounded_once(local):
+    a = np.array([[1e300, 3], [-1e-300, 0.1]])
+    np.testing.assert_array_equal(
+        local.det_backward(7, a), 7 * np.array([[0.1, 1e-300], [-3, 1e300]])
+    )
+
+
 @wide_floats
 @pytest.mark.parametrize("n", [5, 45])
 def test_cofactors_at_every_rank(local, n, dtype):

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
+from ..axes import merged_axes
 from ..elementwise.ops import BinaryCall, BinaryOp, Tensor
-from ..elementwise.storage import sum_dtype
+from ..elementwise.storage import part_dtype, sum_dtype
 from ..op import Array, Shape
 from ..simd.emit import Dtype
-from .broadcast_kernel import Pass, emit_pass, limb_count
+from ..special.summation import limb_count
+from .broadcast_kernel import Pass, emit_pass
 from .device import THREADS, Device, Kernel, empty, on_device, tasks_for
 
 _WARP = 32
@@ -28,6 +31,9 @@ class _Team(NamedTuple):
     lane_step: int
 
 
+_needs = lru_cache(maxsize=512)(BinaryOp.needs)
+
+
 def _power_of_two_above(count: int) -> int:
     return 1 << (max(count, 1) - 1).bit_length()
 
@@ -43,16 +49,10 @@ def _team(kept: int, terms: int, sums_innermost: bool) -> _Team:
     return _Team(splits, width, *((lanes, 1) if sums_innermost else (1, width)))
 
 
-def _axes(shape: Shape, chosen: Sequence[int], arrays: Sequence[Array]) -> list[list[int]]:
-    """From the innermost, each axis's length and strides. Those that can be are merged."""
-    axes: list[list[int]] = []
-    for axis in reversed(chosen):
-        strides = [array.strides[axis] * (array.shape[axis] > 1) for array in arrays]
-        if axes and strides == [axes[-1][0] * stride for stride in axes[-1][1:]]:
-            axes[-1][0] *= shape[axis]
-        else:
-            axes.append([shape[axis], *strides])
-    return axes
+def _axes(shape: Shape, chosen: Sequence[int], arrays: Sequence[Array]) -> list[Shape]:
+    """From the innermost, each axis's length and strides."""
+    strides = [[x.strides[axis] * (x.shape[axis] > 1) for axis in chosen] for x in arrays]
+    return merged_axes([shape[axis] for axis in chosen], strides)[::-1]
 
 
 def _specs(arrays: Arrays) -> tuple[tuple[int, Dtype], ...]:
@@ -73,7 +73,7 @@ def _run_pass(
     team = _team(kept, terms, target[long[-1]] == 1) if summed else _Team(1, THREADS, 1, THREADS)
 
     operand_dtype, dtype = op.working_dtypes(call)
-    rows = team.splits * limb_count(dtype)
+    rows = team.splits * limb_count(part_dtype(dtype))
     sums = summed
     if team.splits > 1:
         sums = {n: empty(device, (rows, kept), sum_dtype(dtype)) for n in summed}
@@ -98,7 +98,7 @@ def _sum_rows(device: Device, partials: Array, total: Array) -> None:
 def run_binary(
     device: Device, op: BinaryOp, call: BinaryCall, inputs: Sequence[Array | None]
 ) -> list[Array | None]:
-    read, computed = op.needs(call)
+    read, computed = _needs(op, call)
     outputs = {
         n: empty(device, *tensor, zeroed=n not in computed)
         for n, tensor in enumerate(call.outputs)

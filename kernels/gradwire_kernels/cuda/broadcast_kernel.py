@@ -8,18 +8,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..elementwise.numbers import Number, parts
-from ..elementwise.ops import BinaryOp, Evaluation
+from ..elementwise.ops import BinaryOp, Evaluation, evaluated
 from ..elementwise.storage import load, part_dtype, store, sum_dtype
 from ..simd.control import for_range, loop_while, unrolling, when
-from ..simd.emit import BOOL, FLOAT64, INT64, Dtype
-from ..simd.floats import is_finite
-from ..simd.memory import Variable
-from ..simd.vector import Vector, constant, where
+from ..simd.emit import BOOL, INT64, Dtype
+from ..simd.memory import Pointer, Variable
+from ..simd.vector import Vector, constant
 from ..special.complex import Complex
-from ..special.summation import corrected, two_sum
+from ..special.summation import RunningSum, limb_count
 from .device import THREADS, Arguments, ThreadBlock
-
-Limbs = list[Vector]  # A sum, and for float64 terms its rounding error.
 
 
 class Pass(NamedTuple):
@@ -36,10 +33,6 @@ class Pass(NamedTuple):
     partial: bool  # Several blocks share each sum, and write a row for each of their limbs.
 
 
-def limb_count(dtype: Dtype) -> int:
-    return 2 if part_dtype(dtype) == FLOAT64 else 1
-
-
 def _joined(components: Sequence[Vector]) -> Number:
     return Complex(*components) if len(components) == 2 else components[0]
 
@@ -51,13 +44,6 @@ def _converted(number: Number, dtype: Dtype) -> Number:
     return _joined(components)
 
 
-def _added(limbs: Limbs, terms: Limbs) -> Limbs:
-    if len(limbs) == 1:
-        return [limbs[0] + terms[0]]
-    total, error = two_sum(limbs[0], terms[0])
-    return [total, sum(terms[1:], limbs[1] + error)]
-
-
 def _evaluated(plan: Pass, loaded: dict[int, Number]) -> dict[int, Number]:
     """The outputs that are not always zero, by position."""
     op, dtype = plan.op, plan.dtype
@@ -67,18 +53,12 @@ def _evaluated(plan: Pass, loaded: dict[int, Number]) -> dict[int, Number]:
         for n, name in enumerate(op.inputs)
     }
 
-    def outputs(evaluation: Evaluation) -> dict[int, Number]:
+    def outputs(evaluation: Evaluation) -> list[Number]:
         results = evaluation.outputs()
-        return {n: _converted(results[n], dtype) for n, _ in plan.whole + plan.summed}
+        return [_converted(results[n], dtype) for n in positions]
 
-    if not op.is_wide(dtype) or dtype.kind == "c":
-        return outputs(Evaluation(op, dtype, values, given, careful=op.is_wide(dtype)))
-    plain = Evaluation(op, dtype, values, given)
-    results = {n: Variable(result) for n, result in outputs(plain).items()}
-    with when(~plain.is_ordinary()):
-        for n, result in outputs(Evaluation(op, dtype, values, given, careful=True)).items():
-            results[n].set(result)
-    return {n: result.get() for n, result in results.items()}
+    positions = [n for n, _ in plan.whole + plan.summed]
+    return dict(zip(positions, evaluated(op, dtype, values, given, outputs), strict=True))
 
 
 def _moved(addresses: list[Vector], index: Vector, axes: list[list[Vector]]) -> list[Vector]:
@@ -87,6 +67,11 @@ def _moved(addresses: list[Vector], index: Vector, axes: list[list[Vector]]) -> 
         along, index = (index, index) if number == len(axes) else (index % length, index / length)
         addresses = [at + along * stride for at, stride in zip(addresses, strides, strict=True)]
     return addresses
+
+
+def _put(cells: list[Pointer], thread: Vector, total: RunningSum) -> None:
+    for cell, limb in zip(cells, total.limbs(), strict=True):
+        cell[thread] = limb
 
 
 class _Task:
@@ -128,60 +113,52 @@ class _Task:
 
     def emit_summed(self) -> None:
         plan, block = self._plan, self._block
-        wide = part_dtype(sum_dtype(plan.dtype))
+        part, wide = part_dtype(plan.dtype), part_dtype(sum_dtype(plan.dtype))
         components = 2 if plan.dtype.kind == "c" else 1
         # For each component of each output, a cell per limb and thread.
         cells = [
-            [block.shared(wide, THREADS) for _ in range(limb_count(plan.dtype))]
+            [block.shared(wide, THREADS) for _ in range(limb_count(part))]
             for _ in range(len(plan.summed) * components)
         ]
         with block.each_thread() as thread:
-            for limbs, totals in zip(cells, self._own_sums(thread, len(cells), wide), strict=True):
-                for cell, total in zip(limbs, totals, strict=True):
-                    cell[thread] = total
+            for limbs, total in zip(cells, self._own_sums(thread, len(cells)), strict=True):
+                _put(limbs, thread, total)
         half = Variable(self._lanes >> 1)
         with loop_while(lambda: half.get() > 0):
             with block.each_thread() as thread, when(self._position(thread)[1] < half.get()):
                 for limbs in cells:
-                    pair = (thread, thread + half.get() * self._lane_step)
-                    totals = _added(*([cell[at] for cell in limbs] for at in pair))
-                    for cell, total in zip(limbs, totals, strict=True):
-                        cell[thread] = total
+                    total = RunningSum([cell[thread] for cell in limbs])
+                    total.add(*[cell[thread + half.get() * self._lane_step] for cell in limbs])
+                    _put(limbs, thread, total)
             half.set(half.get() >> 1)
         with block.each_thread() as thread:
             place, lane = self._position(thread)
             with when((lane == 0) & (place < self._kept)):
-                sums = iter([[cell[thread] for cell in limbs] for limbs in cells])
+                sums = (RunningSum([cell[thread] for cell in limbs]) for limbs in cells)
                 for (_, dtype), target in zip(plan.summed, self._targets, strict=True):
                     self._write(target, dtype, place, [next(sums) for _ in range(components)])
 
-    def _own_sums(self, thread: Vector, count: int, wide: Dtype) -> list[Limbs]:
+    def _own_sums(self, thread: Vector, count: int) -> list[RunningSum]:
         plan, (place, lane) = self._plan, self._position(thread)
-        sums = [
-            [Variable(constant(0, wide)) for _ in range(limb_count(plan.dtype))]
-            for _ in range(count)
-        ]
+        sums = [RunningSum.of_terms(part_dtype(plan.dtype)) for _ in range(count)]
         with when(place < self._kept):
             starts = _moved(self._strided, place, self._kept_axes)
             first, step = self._split * self._lanes + lane, self._splits * self._lanes
             with unrolling(True), for_range(first, self._terms, step) as term:
                 results = self._evaluate(_moved(starts, term, self._summed_axes))
                 terms = [part for n, _ in plan.summed for part in parts(results[n])]
-                for limbs, value in zip(sums, terms, strict=True):
-                    totals = _added([limb.get() for limb in limbs], [value.astype(wide)])
-                    for limb, total in zip(limbs, totals, strict=True):
-                        limb.set(total)
-        return [[limb.get() for limb in limbs] for limbs in sums]
+                for total, value in zip(sums, terms, strict=True):
+                    total.add(value)
+        return sums
 
-    def _write(self, target: Vector, dtype: Dtype, place: Vector, sums: list[Limbs]) -> None:
+    def _write(self, target: Vector, dtype: Dtype, place: Vector, sums: list[RunningSum]) -> None:
         if not self._plan.partial:
-            totals = [corrected(*limbs) if len(limbs) == 2 else limbs[0] for limbs in sums]
-            store(target, dtype, place, _joined(totals))
+            store(target, dtype, place, _joined([total.value() for total in sums]))
             return
-        for limb, values in enumerate(zip(*sums, strict=True)):
-            usable = [where(is_finite(x), x, 0) if limb else x for x in values]
-            row = self._split * len(sums[0]) + limb
-            store(target, dtype, row * self._kept + place, _joined(usable))
+        rows = list(zip(*[total.parts() for total in sums], strict=True))
+        for limb, values in enumerate(rows):
+            row = self._split * len(rows) + limb
+            store(target, dtype, row * self._kept + place, _joined(values))
 
 
 def emit_pass(plan: Pass, block: ThreadBlock, task: Vector, arguments: Arguments) -> None:

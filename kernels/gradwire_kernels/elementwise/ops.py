@@ -1,18 +1,22 @@
 """The elementwise ops by their public names, and the one formula that evaluates them all."""
 
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ..op import Shape
+from ..simd.control import when
 from ..simd.emit import BOOL, FLOAT32, FLOAT64, INT32, INT64, Dtype
 from ..simd.formats import HALVES
-from ..simd.vector import Vector
+from ..simd.lanes import any_lane
+from ..simd.memory import Variable
+from ..simd.vector import Vector, where
+from ..special.complex import Complex
 from . import orders
 from .numbers import Number, conjugate, only_where, parts, partwise
-from .point import Point, is_moderate
+from .point import Point, is_moderate, with_exact_cases
 from .rules import RULES
 
 _COMPUTED_AS = {BOOL: INT32, **dict.fromkeys(HALVES, FLOAT32)}
@@ -122,7 +126,14 @@ class Evaluation:
     def partial(self, which: str) -> Vector:
         """Of real numbers: dout times one partial derivative, or with "" the op itself."""
         value = self._term(orders.Term((("dout", False),), which, False))
-        return value.to_float() if self._point.careful else value  # type: ignore[no-any-return]
+        return self._as_float(value)  # type: ignore[no-any-return]
+
+    def _as_float(self, number: Number) -> Number:
+        point = self._point
+        value = partwise(lambda part: part.to_float(), number) if point.careful else number
+        if self._op.order or isinstance(value, Complex) or value.dtype.kind != "f":
+            return value
+        return with_exact_cases(self._rule, point.plain_x, point.plain_y, value)
 
     def outputs(self) -> list[Number | None]:
         """None for an output that is always zero."""
@@ -130,9 +141,26 @@ class Evaluation:
             reduce(operator.add, map(self._term, terms)) if terms else None
             for terms in self._op.terms(self._op.inputs)
         ]
-        if not self._point.careful:
-            return sums
-        return [None if z is None else partwise(lambda part: part.to_float(), z) for z in sums]
+        return [None if number is None else self._as_float(number) for number in sums]
+
+
+def evaluated(
+    op: BinaryOp,
+    dtype: Dtype,
+    values: Mapping[str, Number],
+    given: Mapping[str, Vector],
+    results: Callable[[Evaluation], list[Number]],
+) -> list[Number]:
+    """`results` of a plain evaluation, or of a careful one in the lanes that need it."""
+    evaluation, wide = partial(Evaluation, op, dtype, values, given), op.is_wide(dtype)
+    if not wide or dtype.kind == "c":
+        return results(evaluation(careful=wide))
+    plain, lanes = evaluation(), values["x"].lanes
+    chosen, ordinary = [Variable(x) for x in results(plain)], plain.is_ordinary().splat(lanes)
+    with when(any_lane(~ordinary)):
+        for result, mended in zip(chosen, results(evaluation(careful=True)), strict=True):
+            result.set(where(ordinary, result.get(), mended))
+    return [result.get() for result in chosen]
 
 
 _SUFFIXES = ("", "_backward", "_double_backward", "_triple_backward")

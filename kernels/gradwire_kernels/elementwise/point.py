@@ -1,8 +1,10 @@
 """Where an op is evaluated, and what a rule is."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
+from ..simd.control import where_rare
 from ..simd.emit import BOOL
 from ..simd.vector import Vector, constant
 from ..special.scaled import Scaled
@@ -57,3 +59,12 @@ class Rule:
     linear: bool = False
     # To run side by side. A long chain of dependent steps needs more to hide its latency.
     registers: int = 2
+    # By y, functions of a float x that give the op's own value sooner, and correctly rounded.
+    exact_cases: Mapping[float, Callable[[Vector], Vector]] = field(default_factory=dict)
+
+
+def with_exact_cases(rule: Rule, x: Vector, y: Vector, value: Vector) -> Vector:
+    """So that a result is the same whether or not an engine has taken the shortcut."""
+    for case, function in rule.exact_cases.items():
+        value = where_rare(y == case, partial(function, x), value)
+    return value

@@ -1,9 +1,10 @@
 """The twelve ops. In each lambda, p is the point and g a product of cotangents."""
 
+import math
 import operator
 from collections.abc import Callable
 
-from ..simd.floats import copysign, is_nan, sign_bit
+from ..simd.floats import copysign, is_nan, sign_bit, sqrt
 from ..simd.vector import Vector, where
 from .point import Point, Rule
 from .pow import pow_point
@@ -77,6 +78,11 @@ RULES = {
         pow_point,
         wide_from=0,
         registers=4,
+        exact_cases={
+            2: lambda x: (x * x).rounded(),
+            0.5: lambda x: where(x == -math.inf, math.inf, sqrt(x) + 0),
+            -1: lambda x: 1 / x,
+        },
     ),
     "maximum": _extremum(operator.gt),
     "minimum": _extremum(operator.lt),

@@ -6,7 +6,7 @@ from ..formula import Piecewise, Row
 from ..simd.control import for_range
 from ..simd.emit import FLOAT64
 from ..simd.vector import Vector, at_most, where
-from ..special.summation import CompensatedSum
+from ..special.summation import RunningSum, two_product
 from .beta import dirichlet_grad_given_others
 
 
@@ -15,10 +15,10 @@ def row_sums(dout: Row, x: Row, alpha: Row, others: Row, centred: Row) -> None:
 
     One component often holds nearly all of a sum, so both are taken in twice the precision.
     """
-    total, projection = CompensatedSum(), CompensatedSum()
+    total, projection = RunningSum.of_terms(FLOAT64), RunningSum.of_terms(FLOAT64)
     with for_range(0, alpha.size) as k:
-        total.add(alpha[k].astype(FLOAT64))
-        projection.add_product(x[k].astype(FLOAT64), dout[k].astype(FLOAT64))
+        total.add(alpha[k])
+        projection.add(*two_product(x[k].astype(FLOAT64), dout[k].astype(FLOAT64)))
     with for_range(0, alpha.size) as k:
         others[k] = at_most(total.minus(alpha[k].astype(FLOAT64)), float(np.finfo(FLOAT64).max))
         centred[k] = -projection.minus(dout[k].astype(FLOAT64))

@@ -8,52 +8,46 @@ from typing import Any
 import numpy as np
 
 from ..simd.control import for_range, when
-from ..simd.emit import FLOAT64, INT64, Dtype
-from ..simd.floats import is_finite, is_nan
+from ..simd.emit import INT64, Dtype
+from ..simd.floats import is_nan
 from ..simd.lanes import any_lane, from_lanes, lane_numbers
 from ..simd.memory import Pointer, Variable, as_index
 from ..simd.vector import Vector, at_most, constant, where
-from ..special.summation import two_sum
+from ..special.summation import RunningSum
 from .scalars import SCALARS
 from .steps import Access, Instruction, Loop, Store
 
 _SPLIT = -1  # Stands among the axes.
 
 
-class _Total:
-    """A sum or a maximum so far. Floats are summed in float64, and float64 with its errors."""
+class _Maximum:
+    """Has the methods of a RunningSum."""
 
-    def __init__(self, kind: str, dtype: Dtype, lanes: int) -> None:
-        self._kind, self._compensated = kind, kind == "sum" and dtype == FLOAT64
-        wide = INT64 if dtype.kind != "f" else FLOAT64 if kind == "sum" else dtype
-        self._start = 0 if kind == "sum" else -math.inf if wide.kind == "f" else np.iinfo(wide).min
-        self._value, self._error = (Variable(constant(x, wide, lanes)) for x in (self._start, 0))
+    def __init__(self, dtype: Dtype, lanes: int) -> None:
+        self.start = -math.inf if dtype.kind == "f" else np.iinfo(INT64).min
+        self._best = Variable(constant(self.start, dtype if dtype.kind == "f" else INT64, lanes))
 
-    def add(self, term: Vector, mask: Vector | None = None) -> None:
-        total = self._value.get()
-        term = term.astype(total.dtype)
-        term = term if mask is None else where(mask, term, self._start)
-        if self._compensated:
-            total, error = two_sum(total, term)
-            self._error.set(self._error.get() + error)
-        elif self._kind == "sum":
-            total = total + term
-        else:
-            total = where((term > total) | is_nan(term), term, total)
-        self._value.set(total)
+    def add(self, term: Vector) -> None:
+        best = self._best.get()
+        term = term.astype(best.dtype)
+        self._best.set(where((term > best) | is_nan(term), term, best))
 
-    def parts(self) -> list[Vector]:
-        """Whose sum is the result."""
-        total, error = self._value.get(), self._error.get()
-        return [total, where(is_finite(error), error, 0)] if self._compensated else [total]
+    def limbs(self) -> list[Vector]:
+        return [self._best.get()]
 
-    def across_lanes(self) -> "_Total":
-        total, error = self._value.get(), self._error.get()
-        overall = _Total(self._kind, total.dtype, 1)
-        for lane in range(total.lanes):
-            overall.add(total.lane(lane))
-            overall._error.set(overall._error.get() + error.lane(lane))
-        return overall
+    parts = limbs
+
+
+def _total(kind: str, dtype: Dtype, lanes: int) -> RunningSum | _Maximum:
+    return RunningSum.of_terms(dtype, lanes) if kind == "sum" else _Maximum(dtype, lanes)
+
+
+def _across_lanes(kind: str, total: RunningSum | _Maximum) -> RunningSum | _Maximum:
+    limbs = total.limbs()
+    overall = _total(kind, limbs[0].dtype, 1)
+    for lane in range(limbs[0].lanes):
+        overall.add(*[limb.lane(lane) for limb in limbs])
+    return overall
 
 
 class Nest:
@@ -217,7 +211,7 @@ class _Emitter:
 
     def _reduce(self) -> None:
         totals = {
-            store: _Total(store.kind, self._dtype_of(store), self._lanes)
+            store: _total(store.kind, self._dtype_of(store), self._lanes)
             for store in self._loop.stores
             if store.kind in ("sum", "max")
         }
@@ -227,7 +221,10 @@ class _Emitter:
             for store in self._loop.stores:
                 value = self._values[store.value]
                 if store in totals:
-                    totals[store].add(value, self._mask if along_vector else None)
+                    if along_vector and self._mask is not None:
+                        value = value.astype(totals[store].limbs()[0].dtype)
+                        value = where(self._mask, value, totals[store].start)
+                    totals[store].add(value)
                 elif store.kind == "flag":
                     self._flag(store, value)
                 elif store.kind == "scatter":
@@ -237,10 +234,8 @@ class _Emitter:
 
         self._descend(self._nest.serial, innermost)
         for store, total in totals.items():
-            parts, splits = (
-                (total.across_lanes() if along_vector else total).parts(),
-                self._loop.splits,
-            )
+            total = _across_lanes(store.kind, total) if along_vector else total
+            parts, splits = total.parts(), self._loop.splits
             if splits == 1:
                 self._write(store, sum(parts[1:], parts[0]))
             for number, part in enumerate(parts if splits > 1 else ()):

@@ -4,8 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..elementwise.ops import BinaryOp, Evaluation
-from ..simd.control import where_rare
+from ..elementwise.ops import BinaryOp, Evaluation, evaluated
 from ..simd.emit import Dtype
 from ..simd.floats import sqrt
 from ..simd.vector import Vector, where
@@ -17,15 +16,11 @@ def _partial(name: str, which: str, x: Vector, y: Vector, g: Vector | None = Non
     """A binary op, or g times one of its partial derivatives."""
     op, values = BinaryOp(name, int(g is not None)), {"x": x, "y": y, "dout": g}
 
-    def evaluation(careful: bool) -> Evaluation:
-        return Evaluation(op, x.dtype, {name: values[name] for name in op.inputs}, {}, careful)
+    def result(evaluation: Evaluation) -> list[Vector]:
+        return [evaluation.partial(which).astype(x.dtype).splat(x.lanes)]
 
-    plain = evaluation(careful=False)
-    result = plain.partial(which).astype(x.dtype).splat(x.lanes)
-    if not op.is_wide(x.dtype):
-        return result
-    needs_care = ~plain.is_ordinary().splat(x.lanes)
-    return where_rare(needs_care, lambda: evaluation(True).partial(which).astype(x.dtype), result)
+    inputs = {name: values[name] for name in op.inputs}
+    return evaluated(op, x.dtype, inputs, {}, result)[0]  # type: ignore[no-any-return]
 
 
 def _cast(dtype: Dtype, x: Vector) -> Vector:

@@ -30,7 +30,8 @@ def _picked_vector(vectors: Sequence[Vector], places: Sequence[int]) -> Vector:
 
 def picked(vectors: Sequence[Vector], places: Sequence[int]) -> list[Vector]:
     """The elements at these places, which fill a whole number of vectors."""
-    lanes = vectors[0].lanes
+    if (lanes := vectors[0].lanes) == 1:
+        return [vectors[place] for place in places]
     return [_picked_vector(vectors, places[at : at + lanes]) for at in range(0, len(places), lanes)]
 
 

@@ -1,6 +1,8 @@
 """Sums that keep what rounding drops."""
 
-from ..simd.emit import FLOAT64
+from collections.abc import Sequence
+
+from ..simd.emit import FLOAT64, INT64, Dtype
 from ..simd.floats import is_finite
 from ..simd.memory import Variable
 from ..simd.vector import Operand, Vector, constant, fma, where
@@ -24,22 +26,44 @@ def corrected(total: Vector, error: Vector) -> Vector:
     return where(is_finite(error), total + error, total)
 
 
-class CompensatedSum:
-    """A running float64 sum and its rounding error."""
+def limb_count(dtype: Dtype) -> int:
+    return 2 if dtype == FLOAT64 else 1
 
-    def __init__(self) -> None:
-        self._sum = Variable(constant(0, FLOAT64))
-        self._error = Variable(constant(0, FLOAT64))
 
-    def add(self, term: Vector) -> None:
-        total, error = two_sum(self._sum.get(), term)
+class RunningSum:
+    """Held in limbs: the sum, and if there are two, its rounding error."""
+
+    start = 0
+
+    def __init__(self, limbs: Sequence[Vector]) -> None:
+        self._sum, *self._errors = map(Variable, limbs)
+
+    @staticmethod
+    def of_terms(dtype: Dtype, lanes: int = 1) -> "RunningSum":
+        """From zero. Narrower numbers are summed in 64 bits, and float64 with its errors."""
+        zero = constant(0, FLOAT64 if dtype.kind == "f" else INT64, lanes)
+        return RunningSum([zero] * limb_count(dtype))
+
+    def limbs(self) -> list[Vector]:
+        return [limb.get() for limb in (self._sum, *self._errors)]
+
+    def add(self, term: Vector, *term_error: Vector) -> None:
+        """One term, or the limbs of another sum."""
+        total = self._sum.get()
+        if not self._errors:
+            self._sum.set(total + term.astype(total.dtype))
+            return
+        total, error = two_sum(total, term.astype(total.dtype))
         self._sum.set(total)
-        self._error.set(self._error.get() + error)
+        self._errors[0].set(sum(term_error, self._errors[0].get() + error))
 
-    def add_product(self, left: Vector, right: Vector) -> None:
-        product, error = two_product(left, right)
-        self._error.set(self._error.get() + error)
-        self.add(product)
+    def parts(self) -> list[Vector]:
+        """The limbs, as terms of a further sum."""
+        total, *errors = self.limbs()
+        return [total, *(where(is_finite(error), error, 0) for error in errors)]
+
+    def value(self) -> Vector:
+        return corrected(*self.limbs()) if self._errors else self._sum.get()
 
     def minus(self, term: Vector) -> Vector:
-        return corrected(self._sum.get() - term, self._error.get())
+        return corrected(self._sum.get() - term, self._errors[0].get())

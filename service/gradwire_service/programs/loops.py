@@ -3,11 +3,13 @@
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from gradwire.dtypes import FLOAT64
 from gradwire.graph.tracer import Tracer
 from gradwire.shapes import Shape
+from gradwire_kernels.axes import merged_axes
 from gradwire_kernels.programs.steps import Access, Backend, Instruction, Loop, Slot, Step, Store
 
 from .memory import Ref, new_ref
@@ -49,20 +51,14 @@ class Draft:
     def reads(self) -> list[Ref]:
         return [x for each in self.code for x in each.constants[:1] if isinstance(x, Ref)]
 
-    def _merged_axes(self, refs: list[Ref]) -> list[list[int]]:
-        """Runs of axes that every operand steps through evenly."""
-        runs: list[list[int]] = []
-        for axis in (axis for axis, length in enumerate(self.shape) if length > 1):
-            outer = runs[-1][-1] if runs else None
-            if (
-                outer is not None
-                and (outer in self.serial) == (axis in self.serial)
-                and all(x.strides[outer] == x.strides[axis] * self.shape[axis] for x in refs)
-            ):
-                runs[-1].append(axis)
-            else:
-                runs.append([axis])
-        return runs
+    def _merged_axes(self, refs: list[Ref]) -> list[tuple[bool, Shape]]:
+        """Whether each is serial, and its length followed by each Ref's stride."""
+        long, axes = [axis for axis, length in enumerate(self.shape) if length > 1], []
+        for serial, neighbours in groupby(long, self.serial.__contains__):
+            fields = [(self.shape[axis], *[x.strides[axis] for x in refs]) for axis in neighbours]
+            lengths, *strides = zip(*fields, strict=True)
+            axes += [(serial, axis) for axis in merged_axes(lengths, strides)]
+        return axes
 
     def steps(self, backend: Backend, varies: bool) -> Iterator[Step]:
         kept = tuple(1 if axis in self.serial else n for axis, n in enumerate(self.shape))
@@ -90,15 +86,15 @@ class Draft:
     def _step(self, writes: list[Write], splits: int) -> Step:
         refs = self.reads + [write.target for write in writes]
         slots: list[Slot] = list(dict.fromkeys(ref.slot for ref in refs if ref.slot))
-        runs = self._merged_axes(refs)
+        axes = self._merged_axes(refs)
 
         def access(ref: Ref) -> Access:
-            strides = tuple(ref.strides[run[-1]] for run in runs)
+            strides = tuple(axis[1 + refs.index(ref)] for _, axis in axes)
             return Access(slots.index(ref.slot) if ref.slot else None, ref.offset, strides)
 
         loop = Loop(
-            shape=tuple(math.prod(self.shape[axis] for axis in run) for run in runs),
-            serial=tuple(n for n, run in enumerate(runs) if run[0] in self.serial),
+            shape=tuple(axis[0] for _, axis in axes),
+            serial=tuple(n for n, (serial, _) in enumerate(axes) if serial),
             splits=splits,
             code=tuple(
                 each._replace(

@@ -1,5 +1,6 @@
 """The routine that evaluates one op on a tile whose operands are all contiguous."""
 
+from collections.abc import Callable
 from functools import partial
 
 from ...elementwise.numbers import Number, partwise
@@ -18,14 +19,22 @@ _PREFETCH_BYTES = 4096
 
 
 def compute(
-    op: BinaryOp, operand_dtype: Dtype, dtype: Dtype, addresses: Vector, count: Vector
+    op: BinaryOp,
+    operand_dtype: Dtype,
+    dtype: Dtype,
+    addresses: Vector,
+    masks_at: Vector,
+    count: Vector,
 ) -> None:
-    """`addresses` lists the inputs and then the outputs, with 0 for any that is left out."""
-    table, names = Pointer.at(addresses, INT64), op.inputs
+    """`addresses` lists the inputs and then the outputs, with 0 for any that is left out.
+
+    An input whose mask is 0 is one number, repeated for the first few elements only.
+    """
+    table, masks, names = Pointer.at(addresses, INT64), Pointer.at(masks_at, INT64), op.inputs
     given = {name: table[position] != 0 for position, name in enumerate(names)}
     # An omitted cotangent's terms are masked, so any readable numbers can stand in for it.
     sources = [
-        table[n] if n <= 2 else where(given[name], table[n], table[2])
+        (table[n], masks[n]) if n <= 2 else (where(given[name], table[n], table[2]), masks[n])
         for n, name in enumerate(names)
     ]
     targets = [table[len(names) + n] for n in range(len(op.terms(names)))]
@@ -33,8 +42,8 @@ def compute(
 
     def evaluation(start: Vector, lanes: int, careful: bool = False) -> Evaluation:
         values = {
-            name: load(source, operand_dtype if name in ("x", "y") else dtype, start, lanes)
-            for name, source in zip(names, sources, strict=True)
+            name: load(source, operand_dtype if name in ("x", "y") else dtype, start & mask, lanes)
+            for name, (source, mask) in zip(names, sources, strict=True)
         }
         return Evaluation(op, dtype, values, given, careful)
 
@@ -48,7 +57,7 @@ def compute(
                     store(target, dtype, start, result)
 
     def plainly(start: Vector, lanes: int) -> None:
-        for address in sources + targets:
+        for address in [source for source, _ in sources] + targets:
             ahead = Pointer.at(address + start * dtype.itemsize, UINT8) + _PREFETCH_BYTES
             ahead.prefetch(lanes * dtype.itemsize)
         plain = evaluation(start, lanes)
@@ -64,11 +73,20 @@ def compute(
     def carefully(start: Vector, lanes: int) -> None:
         write(start, evaluation(start, lanes, careful=True).outputs())
 
+    def exactly(function: Callable[[Vector], Vector], start: Vector, lanes: int) -> None:
+        write(start, [function(load(table[0], dtype, start & masks[0], lanes))])
+
     lanes = register_bytes() // (8 if wide else part_dtype(dtype).itemsize)
     if wide and dtype.kind == "c":
         for_vectors(count, lanes, carefully)
         return
-    for_vectors(count, lanes * RULES[op.name].registers, plainly)
+    rule, general = RULES[op.name], Variable(constant(True, BOOL))
+    for case, function in rule.exact_cases.items() if wide and not op.order else ():
+        with when((masks[1] == 0) & (load(table[1], dtype, 0, 1) == case)):
+            for_vectors(count, register_bytes() // dtype.itemsize, partial(exactly, function))
+            general.set(constant(False, BOOL))
+    with when(general.get()):
+        for_vectors(count, lanes * rule.registers, plainly)
     if wide:
         with when(needs_care.get()):
             for_vectors(count, lanes, mend)

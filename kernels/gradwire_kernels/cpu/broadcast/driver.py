@@ -6,7 +6,7 @@ from ...simd.memory import Pointer, Variable, stack_buffer
 from ...simd.vector import Vector, at_most, constant, where
 from ..crew import Job, array_address, shared_tasks
 from ..jit import call, read
-from .records import MOST_SLOTS, Schedule, Sink, Source
+from .records import MOST_SLOTS, WIDEST_STEP, Halving, Schedule, Sink, Source
 
 _MOST_AXES = 16
 
@@ -23,11 +23,11 @@ class _Worker:
         self._partials: Vector = self.job.scratch + self.job.workers * self.plan.workspace_bytes
         self._spare = self._workspace + self.plan.spare
         self._position = stack_buffer(INT64, _MOST_AXES + 1)
-        self._operands = stack_buffer(INT64, MOST_SLOTS)
+        self._operands, self._masks = (stack_buffer(INT64, MOST_SLOTS) for _ in range(2))
         # The address that each source's buffer was last filled from, with a whole tile.
         self._held = stack_buffer(INT64, MOST_SLOTS)
         with for_range(0, MOST_SLOTS) as slot:
-            self._operands[slot] = self._held[slot] = constant(0, INT64)
+            self._operands[slot] = self._masks[slot] = self._held[slot] = constant(0, INT64)
 
     def move_to(self, tile: Vector) -> Vector:
         """Returns the tile's length along the split axis."""
@@ -51,7 +51,9 @@ class _Worker:
     def _fetch(self, source: Source[Vector], length: Vector) -> None:
         address, buffer = self._address(source), self._workspace + source.buffer
         gathers, converts, count = source.gather != 0, source.convert != 0, length * self.plan.inner
+        count = where(source.mask == 0, at_most(count, WIDEST_STEP), count)
         self._operands[source.slot] = where(gathers | converts, buffer, address)
+        self._masks[source.slot] = source.mask
         with when(self._held[source.slot] != address):
             gathered = where(converts, self._spare, buffer)
             with when(gathers):
@@ -62,9 +64,14 @@ class _Worker:
             self._held[source.slot] = where(length == self.plan.chunk, address, 0)
 
     def deliver(self, sink: Sink[Vector], values: Vector, length: Vector) -> None:
-        result = Variable(values)
-        with when(sink.fold != 0):
-            result.set(call(sink.fold, values, self._spare, sink.halvings, sink.halving_count))
+        """Sums pairwise over the tile's own axes, and writes the result."""
+        result, other = Variable(values), Variable(self._spare)
+        with for_range(0, sink.halving_count) as index:
+            step: Halving[Vector] = read(Halving, sink.halvings, index)
+            source, target = result.get(), other.get()
+            call(step.routine, target, source, step.rows, step.length, step.kept)
+            result.set(target)
+            other.set(source)
         count = where(sink.keeps_split != 0, length, 1) * sink.kept_inner
         call(sink.convert, self._address(sink), result.get(), count)
 
@@ -89,7 +96,8 @@ class _Worker:
                 sink: Sink[Vector] = read(Sink, plan.sinks, index)
                 buffer = self._workspace + sink.buffer
                 self._operands[sink.slot] = where(sink.convert != 0, buffer, self._address(sink))
-            call(plan.compute, self._operands.as_integer(), length * plan.inner)
+            tables = self._operands.as_integer(), self._masks.as_integer()
+            call(plan.compute, *tables, length * plan.inner)
             with for_range(0, plan.sink_count) as index:
                 sink = read(Sink, plan.sinks, index)
                 with when(sink.convert != 0):
@@ -110,16 +118,9 @@ class _Worker:
             last = where(over_major, ends_major, minor == plan.minor_tiles - 1)
             local = self.local_sums(sink, where(over_major, minor, 0))
             sums = where(merges, self.partial_sums(sink, task, minor), local)
-            numbers = plan.inner * sink.parts
-            call(
-                sink.accumulate,
-                sums,
-                values.get(),
-                length * numbers,
-                plan.chunk * numbers,
-                _flag(first),
-                _flag(last),
-            )
+            count = length * plan.inner * sink.parts
+            flags = _flag(first), _flag(last)
+            call(sink.accumulate, sums, values.get(), count, sink.sums_count, *flags)
             values.set(sums)
             complete.set(last & ~merges)
         with when(complete.get()):
@@ -138,7 +139,7 @@ def finish(job: Vector) -> None:
     plan = worker.plan
     with for_range(0, plan.sink_count) as index:
         sink: Sink[Vector] = read(Sink, plan.sinks, index)
-        sums, size = worker.local_sums(sink, job.full(0)), plan.chunk * plan.inner * sink.parts
+        sums, size = worker.local_sums(sink, job.full(0)), sink.sums_count
         with (
             when(sink.merge != 0),
             for_range(0, plan.tasks, plan.segments) as first_task,

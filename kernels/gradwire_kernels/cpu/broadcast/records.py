@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple
 from ..jit import Field
 
 MOST_SLOTS = 13  # Third order has eight inputs and five outputs.
+WIDEST_STEP = 64  # The most elements that `compute` reads at once.
 
 
 class Schedule(NamedTuple, Generic[Field]):
@@ -35,6 +36,7 @@ class Schedule(NamedTuple, Generic[Field]):
 class Source(NamedTuple, Generic[Field]):
     slot: Field  # Its place among the op's inputs and outputs.
     strides: Field  # A table: bytes for each step along each axis of the grid.
+    mask: Field  # Of an element's index: 0 if the whole tile is one number, and else all ones.
     gather: Field
     words: Field  # For each element.
     run_offsets: Field
@@ -42,6 +44,13 @@ class Source(NamedTuple, Generic[Field]):
     run_step: Field
     convert: Field
     buffer: Field
+
+
+class Halving(NamedTuple, Generic[Field]):
+    routine: Field
+    rows: Field
+    length: Field
+    kept: Field
 
 
 class Sink(NamedTuple, Generic[Field]):
@@ -52,11 +61,11 @@ class Sink(NamedTuple, Generic[Field]):
     accumulate: Field
     over_major: Field  # Whether it is summed along the major axes, and not the minor ones.
     sums: Field
+    sums_count: Field  # Of real numbers.
     sums_bytes: Field
     partials: Field  # Its offset among the partial sums that tasks leave.
     merge: Field  # Accumulates those partial sums.
-    fold: Field
-    halvings: Field
+    halvings: Field  # A table.
     halving_count: Field
     convert: Field
     kept_inner: Field  # Elements that it keeps of `inner`.

@@ -13,7 +13,8 @@ from ..allocation import allocator
 from ..crew import Launcher
 from ..jit import routine
 from . import driver
-from .schedule import Planned
+from .reordering import Reordering, pays_to_reorder
+from .schedule import Planned, read_inputs
 
 Inputs = Sequence[Array | None]
 Strides = Sequence[Shape | None]
@@ -31,6 +32,15 @@ class _Scheduled:
             _nothing if x is None else allocator(*x) if slot in computed else partial(np.zeros, *x)
             for slot, x in enumerate(call.outputs)
         ]
+        self._reorderings = {
+            slot: Reordering(tensor, steps, threads)
+            for slot, (tensor, steps) in read_inputs(op, call, strides).items()
+            if pays_to_reorder(tensor, steps)
+        }
+        strides = [
+            self._reorderings[slot].strides if slot in self._reorderings else steps
+            for slot, steps in enumerate(strides)
+        ]
         self._launcher = None
         if computed:
             self._planned = planned = Planned(op, call, strides)
@@ -47,6 +57,8 @@ class _Scheduled:
 
     def run(self, inputs: Inputs) -> list[Array | None]:
         outputs = [new() for new in self._outputs]
+        for slot, reordering in self._reorderings.items():
+            inputs = [*inputs[:slot], reordering.copy(inputs[slot]), *inputs[slot + 1 :]]
         if self._launcher:
             self._launcher.run(*inputs, *outputs)
         return outputs

@@ -5,53 +5,62 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...axes import merged_axes
 from ...elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ...elementwise.rules import RULES
 from ...elementwise.storage import part_dtype, sum_dtype
-from ...op import Array, Shape
-from ...simd.emit import INT64, Dtype
+from ...op import Shape
+from ...simd.emit import Dtype
 from ...simd.memory import CACHE_LINE
 from ..jit import Tables, routine
-from . import routines
+from . import copies, sums
 from .compute import compute
-from .records import Schedule, Sink, Source
-from .tiling import TILE, tiling
+from .records import WIDEST_STEP, Halving, Schedule, Sink, Source
+from .strides import MOST_INTERLEAVED, contiguous_strides, offsets_of, runs_of, short_pattern
+from .tiling import TILE, Tiling, tiling
 
 # With nothing to copy or sum there are no buffers to keep in cache.
 _STREAMED_TILE = 8 * TILE
+_SPECIALISED_FROM = 1 << 15  # Fewer elements are not worth a compile.
+_SHORT_UP_TO = 8  # Numbers kept in a halving.
 _PADDING = 5 * CACHE_LINE
 
-# By slot: each input with its strides, and each output.
+# By slot: each input with its strides, which are 0 where it is broadcast, and each output.
 Inputs = dict[int, tuple[Tensor, Shape]]
 Outputs = dict[int, Tensor]
 
 
-def _contiguous_strides(shape: Shape, itemsize: int) -> Shape:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def _runs(lengths: Shape, strides: Shape) -> tuple[Array, int, int]:
-    """The offsets, length and step of the evenly spaced runs that a tile is made of."""
-    axes = [(length, stride) for length, stride in zip(lengths, strides, strict=True) if length > 1]
-    run, step = axes.pop() if axes else (1, 0)
-    while axes and axes[-1][1] == run * step:
-        run *= axes.pop()[0]
-    offsets = np.zeros(1, INT64)
-    for length, stride in axes:
-        offsets = np.add.outer(offsets, np.arange(length) * stride).ravel()
-    return offsets, run, step
-
-
-def _operands(
-    op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]
-) -> tuple[Inputs, Outputs]:
-    read, computed = op.needs(call)
-    inputs = {
-        slot: (tensor, steps)
-        for slot, tensor in read.items()
-        if (steps := strides[slot]) is not None
+def read_inputs(op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]) -> Inputs:
+    unread = (0, 1) if op.order and RULES[op.name].linear else ()
+    return {
+        slot: (tensor, tuple(step * (n > 1) for n, step in zip(tensor.shape, steps, strict=True)))
+        for slot, tensor in op.needs(call)[0].items()
+        if (steps := strides[slot]) is not None and slot not in unread
     }
-    return inputs, {len(call.inputs) + slot: tensor for slot, tensor in computed.items()}
+
+
+def _with_merged_axes(
+    shape: Shape, inputs: Inputs, outputs: Outputs
+) -> tuple[Shape, Inputs, Outputs]:
+    """For outputs that are not summed, whose bits do not depend on the tiles."""
+    axes = merged_axes(shape, [strides for _, strides in inputs.values()])
+    shape, *strides = zip(*axes or [(1, *[0] * len(inputs))], strict=True)
+    pairs = zip(inputs.items(), strides, strict=True)
+    return (
+        shape,
+        {slot: (Tensor(shape, tensor.dtype), steps) for (slot, (tensor, _)), steps in pairs},
+        {slot: Tensor(shape, tensor.dtype) for slot, tensor in outputs.items()},
+    )
+
+
+def _step_in_tile(grid: Tiling, strides: Shape) -> int | None:
+    """From each element to the next, if that is always the same."""
+    runs = runs_of(grid.tile, strides[grid.split :])
+    return runs.step if runs.is_one_run else None
+
+
+def _padded(size: int) -> int:
+    return size + -size % CACHE_LINE + _PADDING
 
 
 class Planned:
@@ -61,19 +70,21 @@ class Planned:
         self._table = Tables().add
         self.workspace_bytes = self.partial_bytes = 0
         operand_dtype, self._dtype = op.working_dtypes(call)
-        inputs, outputs = _operands(op, call, strides)
-        shape, (x, y) = call.shape, (inputs[slot][0] for slot in (0, 1))
-        if all(_is_flat(*operand, shape) for operand in inputs.values()):
-            flat = (math.prod(shape),)
-            inputs = {
-                n: (Tensor(flat, t.dtype), (t.dtype.itemsize,)) for n, (t, _) in inputs.items()
-            }
-            outputs = {n: Tensor(flat, t.dtype) for n, t in outputs.items()}
-            tensors = [*(tensor for tensor, _ in inputs.values()), *outputs.values()]
-            converts = any(tensor.dtype != self._dtype for tensor in tensors)
-            self._tiling = tiling(flat, flat, flat, TILE if converts else _STREAMED_TILE)
+        inputs, (needed, computed) = read_inputs(op, call, strides), op.needs(call)
+        shape, outputs = call.shape, {len(call.inputs) + n: x for n, x in computed.items()}
+        self._is_large = math.prod(shape) >= _SPECIALISED_FROM
+        tensors = [*(tensor for tensor, _ in inputs.values()), *outputs.values()]
+        if any(tensor.shape != shape for tensor in outputs.values()):
+            self._tiling = tiling(shape, needed[0].shape, needed[1].shape)
         else:
-            self._tiling = tiling(shape, *((x.shape, y.shape) if op.order else (shape, shape)))
+            shape, inputs, outputs = _with_merged_axes(shape, inputs, outputs)
+            self._tiling = streamed = tiling(shape, shape, shape, _STREAMED_TILE)
+            converts = any(tensor.dtype != self._dtype for tensor in tensors)
+            if converts or any(
+                _step_in_tile(streamed, strides) not in (0, self._dtype.itemsize)
+                for _, strides in inputs.values()
+            ):
+                self._tiling = tiling(shape, shape, shape)
         self.address = self._table(self._schedule(op, operand_dtype, inputs, outputs))
 
     def _schedule(
@@ -84,10 +95,12 @@ class Planned:
         sources = [
             self._source(slot, *operand, operand_dtype if slot < 2 else self._dtype)
             for slot, operand in inputs.items()
-            if slot >= 2 or not (op.order and RULES[op.name].linear)
         ]
         sinks = [self._sink(slot, tensor) for slot, tensor in outputs.items()]
-        spare = self._buffer(16)
+        copying = any(x.gather and x.convert for x in sources) or any(
+            x.halving_count for x in sinks
+        )
+        spare = self._buffer(16) if copying else 0
         axes = grid.grid_axes
         return Schedule(
             compute=routine(compute, op, operand_dtype, self._dtype),
@@ -110,14 +123,12 @@ class Planned:
             spare=spare,
         )
 
-    def _bytes_for_tile(self, itemsize: int) -> int:
-        size = math.prod(self._tiling.tile) * itemsize
-        return size + -size % CACHE_LINE + _PADDING
+    def _reserve(self, size: int) -> int:
+        self.workspace_bytes += size
+        return self.workspace_bytes - size
 
-    def _buffer(self, itemsize: int, count: int = 1) -> int:
-        start = self.workspace_bytes
-        self.workspace_bytes += count * self._bytes_for_tile(itemsize)
-        return start
+    def _buffer(self, itemsize: int) -> int:
+        return self._reserve(_padded(math.prod(self._tiling.tile) * itemsize))
 
     def _grid_strides(self, strides: Shape) -> int:
         grid = self._tiling
@@ -126,29 +137,47 @@ class Planned:
         )
 
     def _source(self, slot: int, tensor: Tensor, strides: Shape, dtype: Dtype) -> Source[int]:
-        strides = tuple(
-            0 if n == 1 else step for n, step in zip(tensor.shape, strides, strict=True)
-        )
         word = np.dtype(f"u{min(tensor.dtype.itemsize, 8)}")
         words = tensor.dtype.itemsize // word.itemsize
-        tile, tile_strides = (
-            (*self._tiling.tile, words),
-            (*strides[self._tiling.split :], word.itemsize),
-        )
-        offsets, run, step = _runs(tile, tile_strides)
-        in_place = len(offsets) == 1 and (step == word.itemsize or run == 1)
-        converts = tensor.dtype != dtype
+        tile = (*self._tiling.tile, words), (*strides[self._tiling.split :], word.itemsize)
+        runs, converts = runs_of(*tile), tensor.dtype != dtype
+        in_place = runs.is_one_run and (runs.step == word.itemsize or runs.length == 1)
+        repeated = _step_in_tile(self._tiling, strides) == 0
+        elements = WIDEST_STEP if repeated else math.prod(self._tiling.tile)
+        gather, offsets = (0, 0) if in_place else self._gather(word, *tile)
         return Source(
             slot=slot,
             strides=self._grid_strides(strides),
-            gather=0 if in_place else routine(routines.gather, word),
+            mask=0 if repeated else -1,
+            gather=gather,
             words=words,
-            run_offsets=self._table(offsets),
-            run_length=run,
-            run_step=step,
-            convert=routine(routines.convert, tensor.dtype, dtype) if converts else 0,
-            buffer=0 if in_place and not converts else self._buffer(dtype.itemsize),
+            run_offsets=offsets,
+            run_length=runs.length,
+            run_step=runs.step,
+            convert=routine(copies.convert, tensor.dtype, dtype) if converts else 0,
+            buffer=0
+            if in_place and not converts
+            else self._reserve(_padded(elements * dtype.itemsize)),
         )
+
+    def _gather(self, word: Dtype, lengths: Shape, strides: Shape) -> tuple[int, int]:
+        """The routine, and its table of offsets."""
+        if self._is_large and word.itemsize >= 4:
+            if pattern := short_pattern(lengths, strides, word.itemsize):
+                return routine(copies.rearrange, word, *pattern), 0
+            if (
+                strides[0] == word.itemsize
+                and (width := math.prod(lengths[1:])) <= MOST_INTERLEAVED
+            ):
+                columns = self._table(offsets_of(lengths[1:], strides[1:]))
+                return routine(copies.interleave, word, width), columns
+        *_, outer_lengths, outer_strides = runs_of(lengths, strides)
+        return routine(copies.gather, word), self._table(offsets_of(outer_lengths, outer_strides))
+
+    def _halving(self, dtype: Dtype, rows: int, length: int, kept: int) -> Halving[int]:
+        if self._is_large and kept <= _SHORT_UP_TO and rows >= 2 * _SHORT_UP_TO:
+            return Halving(routine(sums.halve_short, dtype, length, kept), rows, length, kept)
+        return Halving(routine(sums.halve, dtype), rows, length, kept)
 
     def _sink(self, slot: int, tensor: Tensor) -> Sink[int]:
         grid, part = self._tiling, part_dtype(self._dtype)
@@ -156,15 +185,17 @@ class Planned:
         over_major, over_minor = (
             any(tensor.shape[axis] == 1 for axis in axes) for axes in (grid.major, grid.minor)
         )
-        accumulates, halvings = over_major or over_minor, grid.halvings(tensor.shape, parts)
+        accumulates = over_major or over_minor
+        tile = grid.sums_tile(tensor.shape) if accumulates else grid.tile
+        halvings = grid.halvings(tile, tensor.shape, parts)
         summed = sum_dtype(self._dtype) if accumulates else self._dtype
         in_place = not accumulates and not halvings and tensor.dtype == self._dtype
         open_tiles = grid.tiles(grid.minor) if over_major else int(accumulates)
         merges, partials = over_major and grid.segments() > 1, self.partial_bytes
         # Twice the room, for the rounding errors.
-        sums_bytes = self._bytes_for_tile(2 * summed.itemsize)
+        sums_bytes = _padded(2 * math.prod(tile) * summed.itemsize)
         self.partial_bytes += merges * self.tasks * open_tiles * sums_bytes
-        strides = _contiguous_strides(tensor.shape, tensor.dtype.itemsize)
+        strides = contiguous_strides(tensor.shape, tensor.dtype.itemsize)
         summed_part = part_dtype(summed)
         return Sink(
             slot=slot,
@@ -173,21 +204,16 @@ class Planned:
             ),
             buffer=0 if in_place else self._buffer(self._dtype.itemsize),
             parts=parts,
-            accumulate=routine(routines.accumulate, part) if accumulates else 0,
+            accumulate=routine(sums.accumulate, part) if accumulates else 0,
             over_major=over_major,
-            sums=self._buffer(2 * summed.itemsize, 1 if merges else open_tiles),
+            sums=self._reserve(sums_bytes * (1 if merges else open_tiles)),
+            sums_count=math.prod(tile) * parts,
             sums_bytes=sums_bytes,
             partials=partials,
-            merge=routine(routines.accumulate, summed_part) if merges else 0,
-            fold=routine(routines.fold, summed_part) if halvings else 0,
-            halvings=self._table(halvings),
+            merge=routine(sums.accumulate, summed_part) if merges else 0,
+            halvings=self._table([self._halving(summed_part, *each) for each in halvings]),
             halving_count=len(halvings),
-            convert=0 if in_place else routine(routines.convert, summed, tensor.dtype),
+            convert=0 if in_place else routine(copies.convert, summed, tensor.dtype),
             kept_inner=math.prod(tensor.shape[grid.split + 1 :]),
             keeps_split=tensor.shape[grid.split] > 1,
         )
-
-
-def _is_flat(tensor: Tensor, strides: Shape, shape: Shape) -> bool:
-    axes = zip(shape, strides, _contiguous_strides(shape, tensor.dtype.itemsize), strict=True)
-    return tensor.shape == shape and all(n == 1 or given == flat for n, given, flat in axes)

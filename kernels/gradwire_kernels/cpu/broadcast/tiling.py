@@ -11,6 +11,7 @@ from ...op import Shape
 TILE = 2048
 _TILES_PER_TASK = 32
 _ENOUGH_TASKS = 64
+_LEAST_SUMS = 64
 _MOST_PARTIAL_TILES = 128
 
 
@@ -59,10 +60,22 @@ class Tiling(NamedTuple):
         tasks = max(1, min(shared, elements, 16 * _ENOUGH_TASKS))
         return [task * shared // tasks * major * minor for task in range(tasks + 1)]
 
-    def halvings(self, shape: Shape, parts: int) -> list[tuple[int, int, int]]:
-        """The steps that sum a tile down to its part of `shape`, as `fold` takes them."""
+    def sums_tile(self, shape: Shape) -> Shape:
+        """The shape of the sums that tiles are added to, on their way to `shape`.
+
+        Leading axes that are summed anyway wrap around, so that few sums are open.
+        """
+        tile, own = self.tile, shape[self.split :]
+        kept = [axis for axis in range(len(tile)) if min(tile[axis], own[axis]) > 1]
+        leading = min(kept, default=len(tile))
+        rows = min(math.prod(tile[:leading]), -(-_LEAST_SUMS // math.prod(tile[leading:])))
+        summed = [axis for axis in range(leading) if tile[axis] > 1]
+        return (*[rows if axis in summed[:1] else 1 for axis in range(leading)], *tile[leading:])
+
+    def halvings(self, tile: Shape, shape: Shape, parts: int) -> list[tuple[int, int, int]]:
+        """The steps that sum a tile to its part of `shape`: rows, length and numbers kept."""
         groups: list[list[int]] = []
-        for length, own in zip(self.tile, shape[self.split :], strict=True):
+        for length, own in zip(tile, shape[self.split :], strict=True):
             if length > 1 and groups and groups[-1][1] == (own == 1):
                 groups[-1][0] *= length
             elif length > 1:

@@ -19,7 +19,7 @@ from ...simd.memory import Pointer, Variable, stack_buffer
 from ...simd.permutations import columns_of, load_vectors, rows_of, store_vectors
 from ...simd.vector import Vector, constant, where
 from .driver import FIRST_ARRAY
-from .transpose import gather_column, into_lanes, out_of_lanes
+from .moves import gather_column, into_lanes, out_of_lanes
 
 _PREFETCH_BYTES = 2048
 _LITERALS = ("0.0", "1.0")  # Other numbers may be the caller's, and so are no part of the code.

@@ -3,7 +3,7 @@
 from ...linalg.program import Buffer, Program, View, dense
 from ...simd.emit import Dtype
 from ..jit import register_bytes
-from .transpose import gather_column, into_lanes, out_of_lanes
+from .moves import gather_column, into_lanes, out_of_lanes
 
 
 class LaneProgram(Program):

@@ -17,7 +17,7 @@ from ...simd.control import when
 from ...simd.emit import FLOAT32, INT32, INT64, Dtype, builder, llvm_type
 from ...simd.memory import Pointer
 from ..jit import register_bytes
-from .transpose import transpose
+from .moves import transpose
 
 _PANEL = 64  # Columns of workspace for LAPACK's blocked algorithms.
 

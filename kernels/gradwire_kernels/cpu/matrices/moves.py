@@ -1,46 +1,16 @@
-"""Transposition in registers, which is also how matrices get into lanes and out of them."""
+"""Moves matrices into lanes and out of them, and transposes single ones."""
 
 from ...linalg.matrix import Matrix
 from ...simd.control import for_range, when
 from ...simd.lanes import from_lanes, lanes_below
-from ...simd.memory import Pointer
-from ...simd.permutations import columns_of
 from ...simd.vector import Vector, at_most, where
-from ..jit import register_bytes
-
-
-def _transpose(
-    target: Pointer,
-    target_step: Vector,
-    source: Pointer,
-    source_step: Vector,
-    rows: Vector,
-    columns: Vector,
-    real_rows: Vector,
-    upcoming: Pointer | None = None,
-) -> None:
-    """Of a source of `rows` by `columns`, in which the rows past `real_rows` repeat the last.
-
-    As many numbers are prefetched from `upcoming`. The hardware cannot follow so many rows.
-    """
-    width = register_bytes() // source.dtype.itemsize
-    with for_range(0, rows, width) as top, for_range(0, columns, width) as left:
-        across, down = lanes_below(columns - left, width), lanes_below(rows - top, width)
-        block = [
-            (source + (at_most(top + row, real_rows - 1) * source_step + left)).load_where(across)
-            for row in range(width)
-        ]
-        if upcoming:
-            (upcoming + (top + left) * width).prefetch(width * width)
-        for column, vector in enumerate(columns_of(block)):
-            with when(left + column < columns):
-                (target + ((left + column) * target_step + top)).store_where(down, vector)
+from ..transposition import transpose_blocks
 
 
 def transpose(target: Matrix, source: Matrix) -> None:
     """Both have contiguous rows."""
     sizes = source.rows, source.columns, source.rows
-    _transpose(target.data, target.row_step, source.data, source.row_step, *sizes)
+    transpose_blocks(target.data, target.row_step, source.data, source.row_step, *sizes)
 
 
 def _stretches(group: Matrix) -> tuple[Vector, Vector]:
@@ -60,7 +30,7 @@ def into_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -
             array.data + row * length,
             array.data + (item_step + row * length) * lanes,
         )
-        _transpose(group.at(row, 0), lanes, source, item_step, lanes, length, items, upcoming)
+        transpose_blocks(group.at(row, 0), lanes, source, item_step, lanes, length, items, upcoming)
 
 
 def gather_column(group: Matrix, array: Matrix, item_step: Vector, items: Vector) -> None:
@@ -82,4 +52,6 @@ def out_of_lanes(group: Matrix, array: Matrix, item_step: Vector, items: Vector)
             array.data + row * length,
             array.data + (item_step + row * length) * lanes,
         )
-        _transpose(target, item_step, group.at(row, 0), lanes, length, items, length, upcoming)
+        transpose_blocks(
+            target, item_step, group.at(row, 0), lanes, length, items, length, upcoming
+        )

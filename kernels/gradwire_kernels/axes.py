@@ -1,0 +1,20 @@
+"""Shortens a nest of loops over strided operands."""
+
+from collections.abc import Sequence
+
+from .op import Shape
+
+
+def merged_axes(lengths: Sequence[int], operands: Sequence[Sequence[int]]) -> list[Shape]:
+    """From the outermost, each axis's length and then each operand's stride along it.
+
+    Axes of one element are dropped, and neighbours that all step through evenly are joined.
+    """
+    axes: list[Shape] = []
+    for length, *strides in zip(lengths, *operands, strict=True):
+        if length == 1:
+            continue
+        if axes and axes[-1][1:] == tuple(length * stride for stride in strides):
+            length *= axes.pop()[0]
+        axes.append((length, *strides))
+    return axes
