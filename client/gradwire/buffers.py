@@ -20,9 +20,9 @@ class BodyBuffer:
         memoryview(self._buffer).cast("B")[self.size : end] = chunk
         self.size = end
 
-    def whole(self) -> Array:
-        """All the room that was expected, for the caller to fill."""
-        return np.frombuffer(self._buffer, np.uint8)
+    def room(self) -> memoryview:
+        """The rest of what was expected, for the caller to fill and to add to `size`."""
+        return memoryview(self._buffer).cast("B")[self.size :]
 
     def finish(self) -> Array:
         return np.frombuffer(self._buffer, np.uint8, self.size)

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self
 
@@ -110,8 +111,7 @@ def _resolve(outcomes: list[tuple[asyncio.Future[Any], Any]]) -> None:
 class AsyncClient(_Remote, AsyncCaller):
     """`Client` for asyncio: the same methods, as coroutines. Cancelling one stops its work."""
 
-    async def _in_thread(self, work: Callable[[Flight], Any]) -> Any:
-        flight = Flight()
+    async def _in_thread(self, work: Callable[[Flight], Any], flight: Flight) -> Any:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work, flight)
         except asyncio.CancelledError:
@@ -126,7 +126,10 @@ class AsyncClient(_Remote, AsyncCaller):
                 self._gatherer.add(future, exchange)
                 if (outcome := await future) is not ALONE:
                     return _unwrapped(outcome)
-            return await self._in_thread(lambda flight: self._sender.alone(exchange, flight))
+            send, flight = partial(self._sender.alone, exchange), Flight()
+            if await self._session.try_on_loop(exchange.target, exchange.parts, flight):
+                return send(flight)
+            return await self._in_thread(send, flight)
         finally:
             self._in_flight.discard(exchange)
 
@@ -140,7 +143,7 @@ class AsyncClient(_Remote, AsyncCaller):
     async def put(self, tensor: Tensor) -> Handle:
         """Uploads a copy once. The handle goes wherever a tensor does."""
         handle: Handle = await self._in_thread(
-            lambda flight: self._sender.put(Handle(tensor), flight)
+            lambda flight: self._sender.put(Handle(tensor), flight), Flight()
         )
         return handle
 
@@ -148,7 +151,9 @@ class AsyncClient(_Remote, AsyncCaller):
     async def batch(self) -> AsyncIterator[Batch]:
         """Collects calls, and sends them in one round trip when the block ends."""
         yield (batch := Batch(self))
-        await self._in_thread(lambda flight: batch._send(lambda c: self._sender.batch(c, flight)))
+        await self._in_thread(
+            lambda flight: batch._send(lambda c: self._sender.batch(c, flight)), Flight()
+        )
 
     async def aclose(self) -> None:
         self._session.close()

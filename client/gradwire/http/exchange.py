@@ -39,6 +39,10 @@ class Exchange:
         self.size = sum(map(len, self.parts))
         self.label = f"{op.name}?{urlencode(query, True, safe=':')}" if query else op.name
 
+    @property
+    def target(self) -> str:
+        return ("/v1/ops/" if isinstance(self.call.op, Op) else "/v1/") + self.label
+
     def outputs(self, reply: Array) -> list[Array | None]:
         op, _, query = self.call
         try:
@@ -60,11 +64,10 @@ class Sender:
 
     def alone(self, exchange: Exchange, flight: Flight) -> Any:
         def send(each: Exchange) -> list[Array | None]:
-            route = "/v1/ops/" if isinstance(each.call.op, Op) else "/v1/"
             missing: set[str] = set()
             while True:
                 try:
-                    return each.outputs(self._session.post(route + each.label, each.parts, flight))
+                    return each.outputs(self._session.post(each.target, each.parts, flight))
                 except NotHeldError as error:
                     # The next attempt may reach another replica, which lacks others.
                     if missing >= (named := set(error.members.get("missing", ()))):

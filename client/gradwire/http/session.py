@@ -24,8 +24,9 @@ from ..errors import (
     quoted,
 )
 from ..tensors import Array
-from .transport import Body, DirectTransport, Flight
+from .transport import ONE_PACKET_BELOW, Body, DirectTransport, Flight
 
+_OK = httpx.codes.OK
 _CONNECT_TIMEOUT = 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 30.0
 _RETRIED_STATUSES = (502, 503)
@@ -100,6 +101,30 @@ class Session:
             self._send = self._http.handle_request
         self.is_closed = False
 
+    def _request(
+        self, target: str, parts: Sequence[memoryview], flight: Flight, media_type: str
+    ) -> httpx.Request:
+        size = str(sum(map(len, parts))).encode()
+        headers = [
+            *self._headers,
+            (b"Content-Type", media_type.encode()),
+            (b"Content-Length", size),
+        ]
+        stream, extensions = Body(arrow.slices(parts)), {"flight": flight}
+        return httpx.Request(
+            "POST", self._url(target), headers=headers, stream=stream, extensions=extensions
+        )
+
+    async def try_on_loop(self, target: str, parts: Sequence[memoryview], flight: Flight) -> bool:
+        """May make `post`'s first attempt for it. True if `post` will then return at once."""
+        if isinstance(self._http, DirectTransport) and sum(map(len, parts)) < ONE_PACKET_BELOW:
+            request = self._request(target, parts, flight, arrow.MEDIA_TYPE)
+            try:
+                flight.outcome = await self._http.handle_on_loop(request)
+            except httpx.HTTPError as error:
+                flight.outcome = error
+        return isinstance(flight.outcome, httpx.Response) and flight.outcome.status_code == _OK
+
     def post(
         self,
         target: str,
@@ -108,27 +133,17 @@ class Session:
         media_type: str = arrow.MEDIA_TYPE,
     ) -> Array:
         """The body of a successful reply."""
-        size = str(sum(map(len, parts))).encode()
-        headers = [
-            *self._headers,
-            (b"Content-Type", media_type.encode()),
-            (b"Content-Length", size),
-        ]
         for attempt in range(self._retries + 1):
-            if self.is_closed:
+            earlier, flight.outcome = flight.outcome, None
+            if self.is_closed and not earlier:
                 raise TransportError("the client is closed")
-            request = httpx.Request(
-                "POST",
-                self._url(target),
-                headers=headers,
-                stream=Body(arrow.slices(parts)),
-                extensions={"flight": flight},
-            )
             # The first retry is at once, as an idle connection may just have been closed.
             pause = _FIRST_PAUSE * 2 ** (attempt - 1) if attempt else 0
             last = attempt == self._retries
             try:
-                response = self._send(request)
+                if isinstance(earlier, httpx.HTTPError):
+                    raise earlier
+                response = earlier or self._send(self._request(target, parts, flight, media_type))
                 try:
                     body = _body(response)
                 finally:
@@ -139,7 +154,7 @@ class Session:
                     cause = f"{type(error).__name__} talking to {self._address}: {error}"
                     raise TransportError(cause) from error
             else:
-                if response.status_code == httpx.codes.OK:
+                if response.status_code == _OK:
                     return body
                 if last or flight.abandoned or response.status_code not in _RETRIED_STATUSES:
                     raise reported_error(response.status_code, body)

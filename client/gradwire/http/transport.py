@@ -1,23 +1,24 @@
-"""An httpx transport on the standard library's HTTP, which reads a reply straight into place.
+"""An httpx transport on plain sockets, which reads a reply straight into place.
 
 httpx's own costs more than a small op does, and copies a large body several times each way.
 """
 
-import http.client
+import asyncio
 import os
 import selectors
 import socket
 import ssl
+import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
 
-from ..buffers import BodyBuffer
+from .reply import Reply
 
 _WATCHED_FROM_BYTES = 8 << 20
-_ONE_PACKET_BELOW = 1 << 16
+ONE_PACKET_BELOW = 1 << 16
 
 
 class Body(httpx.SyncByteStream):
@@ -38,53 +39,49 @@ class Flight:
     """Lets another thread abandon a call. The service then stops working on it."""
 
     abandoned = False
-    connection: http.client.HTTPConnection | None = None
+    connection: socket.socket | None = None
+    # Of a first attempt that was made on an event loop.
+    outcome: httpx.Response | httpx.HTTPError | None = None
 
     def abandon(self) -> None:
         self.abandoned = True
-        with suppress(OSError, AttributeError):
-            self.connection.sock.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
+        if connection := self.connection:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
 
-def _has_answered(connection: http.client.HTTPConnection) -> bool:
+def _has_answered(connection: socket.socket) -> bool:
     # Under TLS, what there is to read may be no part of a reply.
-    if isinstance(connection.sock, ssl.SSLSocket):
+    if isinstance(connection, ssl.SSLSocket):
         return False
     with selectors.DefaultSelector() as selector:
-        selector.register(connection.sock, selectors.EVENT_READ)
+        selector.register(connection, selectors.EVENT_READ)
         return bool(selector.select(0))
 
 
-def _send(connection: http.client.HTTPConnection, request: httpx.Request) -> bool:
-    """False if the service answered before it had the whole body."""
-    connection.putrequest(request.method, request.url.raw_path.decode(), True, True)
-    for name, value in request.headers.raw:
-        connection.putheader(name, value)
-    parts: list[Any] = list(request.stream)  # type: ignore[arg-type]
-    size = sum(map(len, parts))
-    # Catch the headers, so that a small request is one packet and wakes the service once.
-    head: list[bytes] = []
-    connection.send = head.append  # type: ignore[assignment,method-assign]
-    connection.endheaders()
-    del connection.send
-    parts[:1] = [b"".join(head + parts[:1])] if size < _ONE_PACKET_BELOW else head + parts[:1]
-    for part in parts:
-        if size >= _WATCHED_FROM_BYTES and _has_answered(connection):
+def _packets(request: httpx.Request) -> list[Any]:
+    """A small request is one, so that it wakes the service once."""
+    lines = [b"%s %s HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
+    head = b"\r\n".join([*lines, *map(b": ".join, request.headers.raw), b"\r\n"])
+    parts: list[Any] = [head, *request.stream]  # type: ignore[misc]
+    return [b"".join(parts)] if sum(map(len, parts)) < ONE_PACKET_BELOW else parts
+
+
+def _send(connection: socket.socket, packets: list[Any]) -> bool:
+    """False if the service answered before it had them all."""
+    watched = sum(map(len, packets)) >= _WATCHED_FROM_BYTES
+    for packet in packets:
+        if watched and _has_answered(connection):
             return False
         try:
-            connection.sock.sendall(part)
+            connection.sendall(packet)
         except (BrokenPipeError, ConnectionResetError):
             return False
     return True
 
 
-def _received(reply: http.client.HTTPResponse) -> Any:
-    if reply.length is None:
-        return reply.read()
-    body = BodyBuffer(reply.length).whole()
-    if reply.readinto(body.data) < body.size:
-        raise http.client.HTTPException("the reply stopped early")
-    return body.data
+def _response(reply: Reply) -> httpx.Response:
+    return httpx.Response(reply.status, headers=reply.headers, stream=Body([reply.body().data]))
 
 
 class DirectTransport(httpx.BaseTransport):
@@ -93,54 +90,80 @@ class DirectTransport(httpx.BaseTransport):
     def __init__(self, url: httpx.URL, tls: ssl.SSLContext | None, timeout: httpx.Timeout) -> None:
         self._address = url.raw_host.decode(), url.port or (443 if tls else 80)
         self._tls, self._timeout, self._process = tls, timeout, os.getpid()
-        self._idle: list[http.client.HTTPConnection] = []
+        self._idle: list[socket.socket] = []
+        weakref.finalize(self, _close_all, self._idle)
 
-    def _connection(self) -> http.client.HTTPConnection:
+    def _idle_connection(self) -> socket.socket | None:
         if self._process != os.getpid():
             # After a fork, the parent would read some of the replies on these.
-            self._process, self._idle = os.getpid(), []
+            self._process = os.getpid()
+            self.close()
         with suppress(IndexError):
             return self._idle.pop()
-        connection = (
-            http.client.HTTPSConnection(*self._address, context=self._tls)
-            if self._tls
-            else http.client.HTTPConnection(*self._address)
-        )
-        connection.timeout = self._timeout.connect
+        return None
+
+    def _connect(self) -> socket.socket:
         try:
-            connection.connect()
+            connection = socket.create_connection(self._address, self._timeout.connect)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            if self._tls:
+                connection = self._tls.wrap_socket(connection, server_hostname=self._address[0])
         except OSError as error:
-            connection.close()
             raise httpx.ConnectError(str(error)) from error
-        connection.sock.settimeout(self._timeout.read)
         return connection
 
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        flight: Flight = request.extensions["flight"]
-        flight.connection = connection = self._connection()
-        reusable = False
+    @contextmanager
+    def _using(self, connection: socket.socket, flight: Flight) -> Iterator[Reply]:
+        flight.connection, reply = connection, Reply()
         try:
-            if flight.abandoned:
-                raise httpx.WriteError("the call was cancelled")
-            sent = _send(connection, request)
-            with connection.getresponse() as reply:
-                body = _received(reply)
-            reusable = sent and not reply.will_close
+            yield reply
         except TimeoutError as error:
             raise httpx.ReadTimeout("the service made no progress in time") from error
-        except (OSError, http.client.HTTPException) as error:
+        except OSError as error:
             # Whatever closed this connection has most likely closed the idle ones too.
             self.close()
             raise httpx.ReadError(str(error)) from error
         finally:
             flight.connection = None
-            if reusable and not flight.abandoned:
+            if reply.is_complete and reply.keeps_alive and not flight.abandoned:
                 self._idle.append(connection)
             else:
                 connection.close()
-        return httpx.Response(reply.status, headers=reply.getheaders(), stream=Body([body]))
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        flight: Flight = request.extensions["flight"]
+        connection = self._idle_connection() or self._connect()
+        with self._using(connection, flight) as reply:
+            if flight.abandoned:
+                raise httpx.WriteError("the call was cancelled")
+            connection.settimeout(self._timeout.read)
+            sent = _send(connection, _packets(request))
+            while not reply.is_complete:
+                reply.received(connection.recv_into(reply.room()))
+            reply.keeps_alive &= sent
+        return _response(reply)
+
+    async def handle_on_loop(self, request: httpx.Request) -> httpx.Response | None:
+        """For a small request, which a thread would slow. None without a plain, idle connection."""
+        if self._tls or (connection := self._idle_connection()) is None:
+            return None
+        loop = asyncio.get_running_loop()
+        with self._using(connection, request.extensions["flight"]) as reply:
+            connection.setblocking(False)
+            async with asyncio.timeout(self._timeout.read):
+                await loop.sock_sendall(connection, b"".join(_packets(request)))
+            while not reply.is_complete:
+                # A receive that finds data does not yield, and a reply may be long.
+                await asyncio.sleep(0)
+                async with asyncio.timeout(self._timeout.read):
+                    reply.received(await loop.sock_recv_into(connection, reply.room()))
+        return _response(reply)
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        _close_all(self._idle)
+
+
+def _close_all(connections: list[socket.socket]) -> None:
+    with suppress(IndexError):
+        while True:
+            connections.pop().close()
