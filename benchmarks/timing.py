@@ -12,9 +12,18 @@ import pyarrow as pa
 _pools: list[Any] = []
 
 
+def _wait_until_idle() -> None:
+    """The threads of the library before may spin on, OpenBLAS's for a tenth of a second."""
+    for _ in range(25):
+        before = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - before < 0.005:
+            return
+
+
 def median_seconds(call: Callable[[], Any], budget: float = 0.2, pause: bool = True) -> float:
-    # Long enough for the threads of the library before to stop spinning.
-    time.sleep(0.05 * pause)
+    if pause:
+        _wait_until_idle()
     times: list[float] = []
     deadline = time.perf_counter() + budget
     while len(times) < 3 or time.perf_counter() < deadline:

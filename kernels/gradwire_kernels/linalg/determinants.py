@@ -200,7 +200,7 @@ def det_backward(p: Program, dout: View, a: View) -> View:
     if not a.rows:
         return a
     if a.rows == 2:
-        return p.require(_cofactor_of_two, a.reversed_rows.T.reversed_rows.T, dout)
+        return p.require(_cofactor_of_two, a.turned_over, dout)
     balanced, doubtful = _balanced(p, a), p.flag()
     gradient = _cofactors(p, dout, balanced, False, doubtful)
     with p.only_if(doubtful):

@@ -62,6 +62,11 @@ class View:
         )
 
     @property
+    def turned_over(self) -> View:
+        """With both its rows and its columns reversed."""
+        return self.reversed_rows.T.reversed_rows.T
+
+    @property
     def is_row_major(self) -> bool:
         return (self.columns <= 1 or self.column_step == 1) and (
             self.rows <= 1 or self.row_step == self.columns
@@ -110,9 +115,16 @@ class Lu(NamedTuple):
     sign: View
 
 
-def _block(length: int, most: int) -> int:
+def even_block(length: int, most: int) -> int:
     """The block size up to `most` that wastes the least."""
     return math.ceil(length / math.ceil(length / most)) if length else 1
+
+
+def as_lower(out: View, triangle: View, right: View, lower: bool) -> tuple[View, View, View]:
+    """The same system of equations, with a lower triangle."""
+    if lower:
+        return out, triangle, right
+    return out.reversed_rows, triangle.turned_over, right.reversed_rows
 
 
 class Program:
@@ -226,7 +238,7 @@ class Program:
 
     def product(self, left: View, right: View, scale: float = 1) -> View:
         out = self.new(left.rows, right.columns)
-        block = (_block(length, self._widest_block) for length in (out.rows, out.columns))
+        block = (even_block(length, self._widest_block) for length in (out.rows, out.columns))
         self.step(products.multiply, tuple(block), out, left, right, self.number(scale))
         return out
 
@@ -237,14 +249,10 @@ class Program:
     def solve(self, triangle: View, right: View, lower: bool, unit: bool = False) -> View:
         """triangle**-1 right. Only the triangle is read, and zeros on its diagonal pass unseen."""
         out = self.new(right.rows, right.columns)
-        views = [out, triangle, right]
-        if not lower:
-            views = [
-                out.reversed_rows,
-                triangle.reversed_rows.T.reversed_rows.T,
-                right.reversed_rows,
-            ]
-        self.step(products.solve_lower, (_block(out.columns, 2 * self._widest_block), unit), *views)
+        views = as_lower(out, triangle, right, lower)
+        self.step(
+            products.solve_lower, (even_block(out.columns, 2 * self._widest_block), unit), *views
+        )
         return out
 
     def cholesky(self, a: View) -> View:

@@ -12,13 +12,15 @@ from ...linalg import entries
 from ...linalg.elimination import order_from_swaps
 from ...linalg.matrix import Matrix
 from ...linalg.packing import makediag
-from ...linalg.program import Lu, Program, View
+from ...linalg.program import Lu, Program, View, as_lower
 from ...simd.control import when
 from ...simd.emit import FLOAT32, INT32, INT64, Dtype, builder, llvm_type
 from ...simd.memory import Pointer
 from ..jit import register_bytes
 from .moves import transpose
+from .strips import Diagonal, strip_shape, substitute
 
+_STRIP_ROWS, _STRIP_COLUMNS = 512, 2048
 _PANEL = 64  # Columns of workspace for LAPACK's blocked algorithms.
 
 
@@ -150,7 +152,26 @@ class LapackProgram(Program):
         )
         return self.mirrored(out)
 
+    def _suits_strips(self, right: View) -> bool:
+        """Past these sizes BLAS is as fast, and has threads."""
+        rows, columns = right.rows, right.columns
+        return 0 < rows <= _STRIP_ROWS and self._width // 2 <= columns <= _STRIP_COLUMNS
+
+    def _in_rows(self, matrix: View) -> View:
+        return matrix if matrix.has_contiguous_rows else self.copy(matrix)
+
+    def _substitute(self, diagonal: Diagonal, out: View, lower: View, right: View) -> None:
+        width, lanes = strip_shape(out.columns, self.dtype)
+        self.step(
+            substitute, (width, diagonal), out, lower, right, self.new(out.rows, width * lanes)
+        )
+
     def solve(self, triangle: View, right: View, lower: bool, unit: bool = False) -> View:
+        if self._suits_strips(right):
+            out = self.new(right.rows, right.columns)
+            views = as_lower(out, triangle, self._in_rows(right), lower)
+            self._substitute("unit" if unit else "given", *views)
+            return out
         (a, a_flipped), (b, b_flipped) = _stored(triangle), _stored(right)
         out = self.copy(b)
         flags = "RL"[b_flipped], "LU"[lower != a_flipped], "NT"[a_flipped != b_flipped], "NU"[unit]
@@ -171,9 +192,16 @@ class LapackProgram(Program):
         return out.T if flipped else out
 
     def cholesky(self, a: View) -> View:
-        return self._on_triangle("potrf", a)
+        if not self._suits_strips(a):
+            return self._on_triangle("potrf", a)
+        upper = self.new(a.rows, a.rows)
+        self._substitute("root", upper, upper.T, self._in_rows(a.T))
+        return upper.T
 
     def inverse_from_cholesky(self, factor: View) -> View:
+        # A solve and a product take three times the arithmetic of LAPACK's own way.
+        if self._suits_strips(factor) and factor.rows <= _STRIP_ROWS // 2:
+            return super().inverse_from_cholesky(factor)
         return self.mirrored(self._on_triangle("potri", factor))
 
     def lu(self, a: View, complete: bool = False) -> Lu:
