@@ -13,7 +13,6 @@ from ..simd.formats import HALVES
 from ..simd.lanes import any_lane
 from ..simd.memory import Variable
 from ..simd.vector import Vector, where
-from ..special.complex import Complex
 from . import orders
 from .numbers import Number, conjugate, only_where, parts, partwise
 from .point import Point, is_moderate, with_exact_cases
@@ -126,14 +125,7 @@ class Evaluation:
     def partial(self, which: str) -> Vector:
         """Of real numbers: dout times one partial derivative, or with "" the op itself."""
         value = self._term(orders.Term((("dout", False),), which, False))
-        return self._as_float(value)  # type: ignore[no-any-return]
-
-    def _as_float(self, number: Number) -> Number:
-        point = self._point
-        value = partwise(lambda part: part.to_float(), number) if point.careful else number
-        if self._op.order or isinstance(value, Complex) or value.dtype.kind != "f":
-            return value
-        return with_exact_cases(self._rule, point.plain_x, point.plain_y, value)
+        return value.to_float() if self._point.careful else value  # type: ignore[no-any-return]
 
     def outputs(self) -> list[Number | None]:
         """None for an output that is always zero."""
@@ -141,7 +133,9 @@ class Evaluation:
             reduce(operator.add, map(self._term, terms)) if terms else None
             for terms in self._op.terms(self._op.inputs)
         ]
-        return [None if number is None else self._as_float(number) for number in sums]
+        if not self._point.careful:
+            return sums
+        return [None if z is None else partwise(lambda part: part.to_float(), z) for z in sums]
 
 
 def evaluated(
@@ -160,7 +154,9 @@ def evaluated(
     with when(any_lane(~ordinary)):
         for result, mended in zip(chosen, results(evaluation(careful=True)), strict=True):
             result.set(where(ordinary, result.get(), mended))
-    return [result.get() for result in chosen]
+    if op.order:
+        return [result.get() for result in chosen]
+    return [with_exact_cases(RULES[op.name], values["x"], values["y"], chosen[0].get())]
 
 
 _SUFFIXES = ("", "_backward", "_double_backward", "_triple_backward")

@@ -1,8 +1,9 @@
 """Where an op is evaluated, and what a rule is."""
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 
 from ..simd.control import where_rare
 from ..simd.emit import BOOL
@@ -61,6 +62,10 @@ class Rule:
     registers: int = 2
     # By y, functions of a float x that give the op's own value sooner, and correctly rounded.
     exact_cases: Mapping[float, Callable[[Vector], Vector]] = field(default_factory=dict)
+
+
+def is_exact_case(rule: Rule, y: Vector) -> Vector:
+    return reduce(operator.or_, [y == case for case in rule.exact_cases])
 
 
 def with_exact_cases(rule: Rule, x: Vector, y: Vector, value: Vector) -> Vector:

@@ -13,7 +13,7 @@ from .program import View
 # Up to this side, no engine's method depends on the size of the batch, so neither do the bits.
 SAME_METHOD_UP_TO = 12
 # From this side BLAS may use threads, so a call waits for its turn to set their number.
-BLAS_TAKES_TURNS_FROM = 32
+BLAS_TAKES_TURNS_FROM = 64
 
 
 class MatrixOp(NamedTuple):

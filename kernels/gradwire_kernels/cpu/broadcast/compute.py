@@ -5,6 +5,7 @@ from functools import partial
 
 from ...elementwise.numbers import Number, partwise
 from ...elementwise.ops import BinaryOp, Evaluation
+from ...elementwise.point import Rule, is_exact_case, with_exact_cases
 from ...elementwise.rules import RULES
 from ...elementwise.storage import load, part_dtype, store
 from ...simd.control import for_vectors, when
@@ -38,7 +39,7 @@ def compute(
         for n, name in enumerate(names)
     ]
     targets = [table[len(names) + n] for n in range(len(op.terms(names)))]
-    wide, needs_care = op.is_wide(dtype), Variable(constant(False, BOOL))
+    rule, wide, needs_care = RULES[op.name], op.is_wide(dtype), Variable(constant(False, BOOL))
 
     def evaluation(start: Vector, lanes: int, careful: bool = False) -> Evaluation:
         values = {
@@ -73,23 +74,46 @@ def compute(
     def carefully(start: Vector, lanes: int) -> None:
         write(start, evaluation(start, lanes, careful=True).outputs())
 
-    def exactly(function: Callable[[Vector], Vector], start: Vector, lanes: int) -> None:
-        write(start, [function(load(table[0], dtype, start & masks[0], lanes))])
-
-    lanes = register_bytes() // (8 if wide else part_dtype(dtype).itemsize)
-    if wide and dtype.kind == "c":
-        for_vectors(count, lanes, carefully)
-        return
-    rule, general = RULES[op.name], Variable(constant(True, BOOL))
-    for case, function in rule.exact_cases.items() if wide and not op.order else ():
-        with when((masks[1] == 0) & (load(table[1], dtype, 0, 1) == case)):
-            for_vectors(count, register_bytes() // dtype.itemsize, partial(exactly, function))
-            general.set(constant(False, BOOL))
-    with when(general.get()):
+    def generally() -> None:
+        lanes = register_bytes() // (8 if wide else part_dtype(dtype).itemsize)
+        if wide and dtype.kind == "c":
+            for_vectors(count, lanes, carefully)
+            return
         for_vectors(count, lanes * rule.registers, plainly)
-    if wide:
-        with when(needs_care.get()):
-            for_vectors(count, lanes, mend)
+        if wide:
+            with when(needs_care.get()):
+                for_vectors(count, lanes, mend)
+
+    if rule.exact_cases and dtype.kind == "f" and not op.order:
+        _with_shortcuts(rule, dtype, sources, targets[0], count, generally)
+    else:
+        generally()
+
+
+def _with_shortcuts(
+    rule: Rule,
+    dtype: Dtype,
+    sources: list[tuple[Vector, Vector]],
+    target: Vector,
+    count: Vector,
+    generally: Callable[[], None],
+) -> None:
+    """Exact cases get a pass of their own. In the general one they would crowd the registers."""
+
+    def operands(start: Vector, lanes: int) -> list[Vector]:
+        return [load(source, dtype, start & mask, lanes) for source, mask in sources]
+
+    def replace(start: Vector, lanes: int) -> None:
+        x, y = operands(start, lanes)
+        with when(any_lane(is_exact_case(rule, y))):
+            before = load(target, dtype, start, lanes)
+            store(target, dtype, start, with_exact_cases(rule, x, y, before))
+
+    is_one_number, is_exact = sources[1][1] == 0, is_exact_case(rule, operands(count.full(0), 1)[1])
+    with when(~(is_one_number & is_exact)):
+        generally()
+    with when(~is_one_number | is_exact):
+        for_vectors(count, register_bytes() // dtype.itemsize, replace)
 
 
 def _unless(ordinary: Vector, mended: Vector, before: Vector) -> Vector:

@@ -13,8 +13,9 @@ from ..allocation import allocator
 from ..crew import Launcher
 from ..jit import routine
 from . import driver
+from .operands import read_inputs
 from .reordering import Reordering, pays_to_reorder
-from .schedule import Planned, read_inputs
+from .schedule import Planned
 
 Inputs = Sequence[Array | None]
 Strides = Sequence[Shape | None]
@@ -44,7 +45,7 @@ class _Scheduled:
         self._launcher = None
         if computed:
             self._planned = planned = Planned(op, call, strides)
-            workers = min(threads, planned.tasks)
+            workers = min(threads, planned.most_workers)
             scratch = workers * planned.workspace_bytes + planned.partial_bytes
             self._launcher = Launcher(
                 routine(driver.work),

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...axes import merged_axes
 from ...elementwise.ops import BinaryCall, BinaryOp, Tensor
-from ...elementwise.rules import RULES
 from ...elementwise.storage import part_dtype, sum_dtype
 from ...op import Shape
 from ...simd.emit import Dtype
@@ -15,48 +13,21 @@ from ...simd.memory import CACHE_LINE
 from ..jit import Tables, routine
 from . import copies, sums
 from .compute import compute
+from .operands import (
+    Inputs,
+    Outputs,
+    read_inputs,
+    step_in_tile,
+    summed_tiling,
+    unsummed_tiling,
+    with_merged_axes,
+)
 from .records import WIDEST_STEP, Halving, Schedule, Sink, Source
 from .strides import MOST_INTERLEAVED, contiguous_strides, offsets_of, runs_of, short_pattern
-from .tiling import TILE, Tiling, tiling
 
-# With nothing to copy or sum there are no buffers to keep in cache.
-_STREAMED_TILE = 8 * TILE
 _SPECIALISED_FROM = 1 << 15  # Fewer elements are not worth a compile.
 _SHORT_UP_TO = 8  # Numbers kept in a halving.
 _PADDING = 5 * CACHE_LINE
-
-# By slot: each input with its strides, which are 0 where it is broadcast, and each output.
-Inputs = dict[int, tuple[Tensor, Shape]]
-Outputs = dict[int, Tensor]
-
-
-def read_inputs(op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]) -> Inputs:
-    unread = (0, 1) if op.order and RULES[op.name].linear else ()
-    return {
-        slot: (tensor, tuple(step * (n > 1) for n, step in zip(tensor.shape, steps, strict=True)))
-        for slot, tensor in op.needs(call)[0].items()
-        if (steps := strides[slot]) is not None and slot not in unread
-    }
-
-
-def _with_merged_axes(
-    shape: Shape, inputs: Inputs, outputs: Outputs
-) -> tuple[Shape, Inputs, Outputs]:
-    """For outputs that are not summed, whose bits do not depend on the tiles."""
-    axes = merged_axes(shape, [strides for _, strides in inputs.values()])
-    shape, *strides = zip(*axes or [(1, *[0] * len(inputs))], strict=True)
-    pairs = zip(inputs.items(), strides, strict=True)
-    return (
-        shape,
-        {slot: (Tensor(shape, tensor.dtype), steps) for (slot, (tensor, _)), steps in pairs},
-        {slot: Tensor(shape, tensor.dtype) for slot, tensor in outputs.items()},
-    )
-
-
-def _step_in_tile(grid: Tiling, strides: Shape) -> int | None:
-    """From each element to the next, if that is always the same."""
-    runs = runs_of(grid.tile, strides[grid.split :])
-    return runs.step if runs.is_one_run else None
 
 
 def _padded(size: int) -> int:
@@ -73,18 +44,11 @@ class Planned:
         inputs, (needed, computed) = read_inputs(op, call, strides), op.needs(call)
         shape, outputs = call.shape, {len(call.inputs) + n: x for n, x in computed.items()}
         self._is_large = math.prod(shape) >= _SPECIALISED_FROM
-        tensors = [*(tensor for tensor, _ in inputs.values()), *outputs.values()]
         if any(tensor.shape != shape for tensor in outputs.values()):
-            self._tiling = tiling(shape, needed[0].shape, needed[1].shape)
+            self._tiling = summed_tiling(shape, needed[0].shape, needed[1].shape)
         else:
-            shape, inputs, outputs = _with_merged_axes(shape, inputs, outputs)
-            self._tiling = streamed = tiling(shape, shape, shape, _STREAMED_TILE)
-            converts = any(tensor.dtype != self._dtype for tensor in tensors)
-            if converts or any(
-                _step_in_tile(streamed, strides) not in (0, self._dtype.itemsize)
-                for _, strides in inputs.values()
-            ):
-                self._tiling = tiling(shape, shape, shape)
+            shape, inputs, outputs = with_merged_axes(shape, inputs, outputs)
+            self._tiling = unsummed_tiling(shape, self._dtype, inputs, outputs)
         self.address = self._table(self._schedule(op, operand_dtype, inputs, outputs))
 
     def _schedule(
@@ -92,6 +56,7 @@ class Planned:
     ) -> Schedule[int]:
         grid, edges = self._tiling, self._tiling.task_edges()
         self.tasks = len(edges) - 1
+        self.most_workers = min(self.tasks, grid.most_workers)
         sources = [
             self._source(slot, *operand, operand_dtype if slot < 2 else self._dtype)
             for slot, operand in inputs.items()
@@ -142,7 +107,7 @@ class Planned:
         tile = (*self._tiling.tile, words), (*strides[self._tiling.split :], word.itemsize)
         runs, converts = runs_of(*tile), tensor.dtype != dtype
         in_place = runs.is_one_run and (runs.step == word.itemsize or runs.length == 1)
-        repeated = _step_in_tile(self._tiling, strides) == 0
+        repeated = step_in_tile(self._tiling, strides) == 0
         elements = WIDEST_STEP if repeated else math.prod(self._tiling.tile)
         gather, offsets = (0, 0) if in_place else self._gather(word, *tile)
         return Source(

@@ -10,6 +10,7 @@ from ...op import Shape
 
 TILE = 2048
 _TILES_PER_TASK = 32
+_TASKS_PER_WORKER = 4  # So that they finish together.
 _ENOUGH_TASKS = 64
 _LEAST_SUMS = 64
 _MOST_PARTIAL_TILES = 128
@@ -49,15 +50,21 @@ class Tiling(NamedTuple):
         """The pieces to cut the major axes into, when the shared ones give too few tasks."""
         shared, major, minor = map(self.tiles, (self.shared, self.major, self.minor))
         wanted = min(_ENOUGH_TASKS, shared * major * minor // _TILES_PER_TASK)
-        return max(1, min(wanted // shared, major // 2, _MOST_PARTIAL_TILES // (shared * minor)))
+        most = min(wanted // shared, major // 2, _MOST_PARTIAL_TILES // (shared * minor))
+        # A power of two is shared evenly by the usual numbers of threads.
+        return 1 << max(1, most).bit_length() - 1
+
+    @property
+    def most_workers(self) -> int:
+        """That the work is enough for."""
+        return max(1, math.prod(self.shape) // (TILE * _TILES_PER_TASK))
 
     def task_edges(self) -> list[int]:
         """The first tile of each task, and then the number of tiles."""
         shared, major, minor = map(self.tiles, (self.shared, self.major, self.minor))
         if (segments := self.segments()) > 1:
             return [task * major // segments * minor for task in range(shared * segments + 1)]
-        elements = math.prod(self.shape) // (TILE * _TILES_PER_TASK)
-        tasks = max(1, min(shared, elements, 16 * _ENOUGH_TASKS))
+        tasks = max(1, min(shared, _TASKS_PER_WORKER * self.most_workers, 16 * _ENOUGH_TASKS))
         return [task * shared // tasks * major * minor for task in range(tasks + 1)]
 
     def sums_tile(self, shape: Shape) -> Shape:
