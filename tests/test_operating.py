@@ -54,6 +54,18 @@ def test_a_deadline_stops_the_work(url):
     assert gauge(url, "requests_admitted") == gauge(url, "memory_reserved_bytes") == 0
 
 
+def test_a_deadline_cuts_a_slow_upload_short(url):
+    def slowly():
+        for _ in range(20):
+            yield b" "
+            time.sleep(0.05)
+
+    headers = {"Content-Type": "application/json", "Gradwire-Timeout": "0.2"}
+    reply = httpx.post(f"{url}/v1/ops/normal", headers=headers, content=slowly())
+    assert (reply.status_code, reply.json()["code"]) == (504, "deadline_exceeded")
+    assert "the body had not come" in reply.json()["detail"]
+
+
 def test_small_calls_pass_long_jobs_and_cancelling_those_frees_the_service(url):
     async def scenario():
         async with AsyncClient(url) as gw:

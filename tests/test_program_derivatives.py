@@ -151,6 +151,27 @@ def test_gamma_draws_to_second_order_with_the_quantile_held(local, alpha):
         np.testing.assert_allclose(ours, exact, 1e-8)
 
 
+@pytest.mark.parametrize("shapes", [(0.05, 3), (0.3, 0.4), (3, 0.2), (400, 900)])
+def test_beta_draws_to_second_order_with_the_quantile_held(local, shapes):
+    f, given = local.compile(lambda p: gt.beta(*p), batched=True), np.array([shapes] * 2, float)
+    for x, ours in zip(f(given, seed=1), f.hessian(given, seed=1), strict=True):
+        with mpmath.workdps(80):
+            logit = mpmath.log(x / (1 - mpmath.mpf(x)))
+
+            def level(a, b, t):
+                return mpmath.betainc(a, b, 0, mpmath.sigmoid(t), regularized=True)
+
+            def quantile(a, b, logit=logit):
+                held, near = level(*shapes, logit), (logit, logit + 1e-9)
+                return mpmath.sigmoid(mpmath.findroot(lambda t: level(a, b, t) - held, near))
+
+            exact = [
+                float(mpmath.diff(quantile, shapes, orders, h=mpmath.mpf(10) ** -12))
+                for orders in [(2, 0), (1, 1), (1, 1), (0, 2)]
+            ]
+        np.testing.assert_allclose(ours.ravel(), exact, 1e-10)
+
+
 DRAWS = 200_000
 # A function of the parameters, and its expectation.
 EXPECTATIONS = {

@@ -4,7 +4,7 @@ import inspect
 import re
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 import numpy as np
@@ -77,6 +77,7 @@ class Program:
                 raise ArgumentError(
                     f"batched names {quoted(name)}, which the function does not take"
                 )
+        self.arguments = cache(self._arguments)
         self._trace = lru_cache(_TRACES_KEPT)(self._trace_anew)
 
     def __call__(self, *arguments: Any, **options: Unpack[RunOptions]) -> Any:
@@ -110,7 +111,7 @@ class Program:
         """Of a scalar function. With a tuple of positions, it is a tuple of rows of blocks."""
         return self._run("hessian", arguments, wrt, None, options)
 
-    def arguments(self, count: int) -> list[tuple[str, bool]]:
+    def _arguments(self, count: int) -> list[tuple[str, bool]]:
         """Each argument's name in the graph, and whether it is batched."""
         try:
             bound = self._signature.bind(*range(count)).arguments

@@ -1,6 +1,7 @@
 """Chooses the engine for a device setting."""
 
 import logging
+from functools import cache
 
 import numba
 import numpy as np
@@ -36,6 +37,15 @@ def _gpu_engine() -> CudaEngine:
     return engine
 
 
+@cache
+def _gpu_engine_if_any() -> CudaEngine | None:
+    try:
+        return _gpu_engine()
+    except DeviceUnavailableError as error:
+        _log.info("using the CPU, as no GPU works: %s", error)
+        return None
+
+
 def open_engine(device: str, threads: int) -> Engine:
     if device == "cuda" and numba.config.ENABLE_CUDASIM:
         from .cuda.simulator import Simulator
@@ -43,9 +53,4 @@ def open_engine(device: str, threads: int) -> Engine:
         return CudaEngine(Simulator())
     if device == "cuda":
         return _gpu_engine()
-    if device == "auto":
-        try:
-            return _gpu_engine()
-        except DeviceUnavailableError as error:
-            _log.info("using the CPU, as no GPU works: %s", error)
-    return CpuEngine(threads)
+    return (device == "auto" and _gpu_engine_if_any()) or CpuEngine(threads)

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from starlette.requests import Request
@@ -58,6 +59,9 @@ class Visit:
     @property
     def query(self) -> str:
         return str(self.request.scope["query_string"], "latin-1")
+
+    def seconds_left(self, allowed: float) -> float | None:
+        return None if allowed > 1e9 else allowed - (time.perf_counter() - self.started)
 
 
 def authenticate(settings: ServiceSettings, request: Request) -> None:
@@ -120,7 +124,14 @@ class Endpoint:
     async def body(self, visit: Visit, most_bytes: int) -> Array:
         visit.reservation.take_place()
         patience = self._settings.read_timeout
-        return await read_body(visit.request, most_bytes, patience, visit.reservation)
+        reading = partial(read_body, visit.request, most_bytes, patience, visit.reservation)
+        if (allowed := self._allowed_seconds(visit)) == math.inf:
+            return await reading()
+        try:
+            async with asyncio.timeout(visit.seconds_left(allowed)):
+                return await reading()
+        except TimeoutError:
+            raise DeadlineError(f"the body had not come by the deadline of {allowed} s") from None
 
     def _allowed_seconds(self, visit: Visit) -> float:
         text = visit.request.headers.get("gradwire-timeout", "inf")
@@ -135,7 +146,6 @@ class Endpoint:
     async def while_wanted(self, visit: Visit, work: Callable[[], Awaitable[Result]]) -> Result:
         """Cancels the work when the deadline passes or the caller goes."""
         allowed, loop = self._allowed_seconds(visit), asyncio.get_running_loop()
-        left = allowed - (time.perf_counter() - visit.started)
         watchers: list[asyncio.Task[None]] = []
 
         async def watch() -> None:
@@ -148,7 +158,7 @@ class Endpoint:
             _WATCHED_AFTER_SECONDS, lambda: watchers.append(loop.create_task(watch()))
         )
         try:
-            async with asyncio.timeout(None if left > 1e9 else left) as limit:
+            async with asyncio.timeout(visit.seconds_left(allowed)) as limit:
                 return await work()
         except TimeoutError:
             if watchers and watchers[0].done():

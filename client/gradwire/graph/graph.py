@@ -20,6 +20,7 @@ from .primitives import DTYPES, Spec, infer
 from .tracer import Tracer
 
 VERSION = 1
+_ALLOWED = set(map(np.dtype, DTYPES))
 _MOST_WRITTEN_OUT = 64  # Elements. A larger constant travels as a held tensor.
 
 _current: ContextVar[Graph] = ContextVar("graph")
@@ -35,7 +36,7 @@ def program_dtype(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Every integer that fits is an int64."""
     if dtype.kind in "iu" and dtype != np.uint64:
         return np.dtype(np.int64)
-    if dtype.name not in DTYPES:
+    if dtype not in _ALLOWED:
         raise DtypeError(f"{name} has dtype {dtype}; programs take {', '.join(DTYPES)}")
     return dtype
 

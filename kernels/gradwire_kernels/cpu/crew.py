@@ -15,6 +15,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from ..op import Array
+from ..pool import helpers
 from ..simd.control import for_range, loop_while, when
 from ..simd.emit import INT32, INT64, builder, call_external, llvm_type
 from ..simd.memory import CACHE_LINE, Index, Pointer, Variable, as_index, stack_buffer
@@ -22,7 +23,6 @@ from ..simd.vector import Vector, constant
 from .allocation import scratch_allocator
 from .arrays import address, address_in
 from .jit import Emit, Field, Tables, call, entry_point, read
-from .pool import helpers
 
 # The mailbox: a job's number while it is open and else 0, how many helpers are in it, how many
 # places have been claimed, how many there are, and what to call.

@@ -13,12 +13,12 @@ from ..engine import Results
 from ..linalg.batches import Outcome, run_in_pieces
 from ..linalg.ops import MatrixCall, MatrixOp
 from ..op import Array, Call, Op, Shape
+from ..pool import for_each
 from ..simd.emit import Dtype
 from .allocation import allocate
 from .broadcast.run import run_binary
 from .launch import CpuBlock
 from .matrices.run import pieces
-from .pool import for_each
 from .segments import CpuBackend
 
 # Several blocks a thread even out the load; a few grains a block keep temporaries in cache.

@@ -7,7 +7,7 @@ its code is freed with the last program that uses it.
 import itertools
 import threading
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,26 +18,32 @@ from ..simd.emit import INT64, emitting_into, llvm_type
 from ..simd.vector import Vector
 from .jit import ROUTINE_ARGUMENTS, target
 
+_STEPS_PER_LINKER = 64
 _lock = threading.Lock()
-_names = map("step{}".format, itertools.count())
+_numbers = itertools.count()
 _loaded: WeakValueDictionary[Hashable, "Loaded"] = WeakValueDictionary()
 
 
-@cache
-def _toolchain() -> tuple[Any, Any]:
+def _new_machine() -> Any:
     triple, cpu, features = target()
-    machines = [
-        llvm.Target.from_triple(triple).create_target_machine(
-            cpu, features, 2, "pic", "small", jit=True
-        )
-        for _ in range(2)
-    ]
-    return machines[0], llvm.create_lljit_compiler(machines[1], suppress_errors=True)
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu, features, 2, "pic", "small", jit=True
+    )
+
+
+_machine = cache(_new_machine)
+
+
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 KB of each step that it has unloaded, until it is freed with its last."""
+    return llvm.create_lljit_compiler(_new_machine(), suppress_errors=True)
 
 
 class Loaded:
     def __init__(self, emit: Callable[..., None], constants: tuple[Hashable, ...]) -> None:
-        (machine, jit), name, word = _toolchain(), next(_names), llvm_type(INT64)
+        machine, number, word = _machine(), next(_numbers), llvm_type(INT64)
+        name, linker = f"step{number}", _linker(number // _STEPS_PER_LINKER)
         module = ir.Module()
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         function = ir.Function(module, ir.FunctionType(word, [word] * ROUTINE_ARGUMENTS), name)
@@ -54,7 +60,7 @@ class Loaded:
             manager.detach()
             code = machine.emit_object(parsed)
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        self._library = library.export_symbol(name).link(jit, name)
+        self._library, self._linker = library.export_symbol(name).link(linker, name), linker
         self.address = int(self._library[name])
 
 

@@ -11,6 +11,7 @@ from ..interruption import until_stopped
 from ..linalg.fixed import FixedView
 from ..linalg.matrix import Matrix
 from ..op import Array, Shape
+from ..pool import for_each
 from ..programs.loops import Nest, emit_loop
 from ..programs.steps import Loop, Routine, Slot, Step
 from ..simd.control import for_range
@@ -23,7 +24,6 @@ from .arrays import address
 from .jit import Kernel, call, compile_kernel, register_bytes
 from .loading import Loaded, load
 from .matrices.lanes import LaneProgram
-from .pool import for_each
 
 Kinds = tuple[tuple[Dtype, bool], ...]
 

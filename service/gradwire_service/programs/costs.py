@@ -8,7 +8,7 @@ from gradwire.ops import OPS
 from gradwire_kernels.programs.scalars import BINARY_COSTS, SCALARS
 from gradwire_kernels.programs.steps import Instruction, Loop, Slot, Step
 
-from .lowering import OpCall
+from .stages import OpCall
 from .tiles import Schedule, planned_for, slots_of
 
 _SECONDS_PER_ADDITION = 4e-11

@@ -10,8 +10,8 @@ import gradwire_kernels as kernels
 from gradwire import DomainError
 from gradwire.dtypes import FLOAT64
 from gradwire.tensors import Array
-from gradwire_kernels.cpu.pool import for_each
 from gradwire_kernels.interruption import until_stopped
+from gradwire_kernels.pool import for_each
 
 from ..plans.matrices import at_batch_indices
 from .executable import Executable

@@ -1,7 +1,6 @@
 """Turns a graph into each phase's list of fused loops, matrix routines and calls of whole ops."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import gradwire_kernels as kernels
 from gradwire.dtypes import FLOAT64
@@ -19,19 +18,10 @@ from .fusion import Fusion, Phase, is_elementwise, resolved
 from .loops import Draft, Write
 from .memory import Ref, new_ref
 from .routines import as_routines
+from .stages import OpCall, Stages
 
 # Past this many elements in a value, a group of items would not stay in cache.
 _LARGEST_IN_LANES = 1 << 14
-_MOST_INSTRUCTIONS = 200  # In a loop that others may still join.
-_MOST_SEARCHED = 50
-
-
-class OpCall(NamedTuple):
-    """An op that runs by its own kernels, on a whole tile."""
-
-    node: Node
-    inputs: list[Ref]
-    outputs: list[Ref]
 
 
 def _lanes(fusion: Fusion, backend: Backend) -> int:
@@ -52,49 +42,23 @@ class Lowering:
         self.faults = {varies: Ref(Slot(1, INT64, varies), (), ()) for varies in (False, True)}
         self.messages: list[str] = []  # A fault's code is one more than its position.
         self._refs: dict[Tracer, Ref] = {}
-        self._stages: dict[Phase, list[Draft | Step | OpCall]] = {phase: [] for phase in Phase}
-        self._written: dict[Slot, tuple[Phase, int]] = {}
+        self._stages = Stages()
         for node in self._fusion.nodes:
-            self._phase = self._fusion.phases[node]
+            self._stages.phase = self._fusion.phases[node]
             if node.outputs[0] not in self._fusion.inlined:
                 self._refs.update(zip(node.outputs, self._lower(node), strict=True))
         self.outputs = [self._in_memory(x, self._phase_of(x)) for x in outputs]
 
     def steps(self) -> dict[Phase, list[Step | OpCall]]:
-        """Without the stores that only their own loop had a use for."""
-        read = {ref.slot for ref in self.outputs} | {term.slot for term, _ in self.batch_sums}
-        for stage in (stage for stages in self._stages.values() for stage in stages):
-            if isinstance(stage, Step):
-                read.update(stage.slots)
-            else:
-                refs = stage.reads if isinstance(stage, Draft) else stage.inputs
-                read.update(ref.slot for ref in refs)
-
-        def finished(stage: Draft | Step | OpCall, phase: Phase) -> Iterator[Step | OpCall]:
-            if isinstance(stage, Draft):
-                stage.writes = [
-                    x for x in stage.writes if x.kind == "flag" or x.target.slot in read
-                ]
-                yield from stage.steps(self._backend, phase == Phase.ITEMS) if stage.writes else ()
-            else:
-                yield stage
-
-        return {
-            phase: [step for stage in stages for step in finished(stage, phase)]
-            for phase, stages in self._stages.items()
-        }
+        terms = [term for term, _ in self.batch_sums]
+        return self._stages.finished(self.outputs + terms, self._backend)
 
     def _phase_of(self, x: Tracer) -> Phase:
         return self._fusion.phases[resolved(x).node]
 
     def _new(self, x: Tracer, padded: bool = True) -> Ref:
-        varies = self._phase == Phase.ITEMS
+        varies = self._stages.phase == Phase.ITEMS
         return new_ref(x.shape, x.dtype, varies, padded and varies and self.lanes > 1)
-
-    def _append(self, stage: Draft | Step | OpCall, written: Sequence[Slot | None] = ()) -> None:
-        self._stages[self._phase].append(stage)
-        for slot in filter(None, written):
-            self._written[slot] = self._phase, len(self._stages[self._phase]) - 1
 
     def _lower(self, node: Node) -> list[Ref]:
         y, options = node.outputs[0], node.options
@@ -115,7 +79,7 @@ class Lowering:
                 ref = ref._replace(slot=None)
             case "batch_sum":
                 self.batch_sums.append((self._in_memory(node.args[0], Phase.ITEMS, own=True), ref))
-                self._phase = Phase.SUMMED
+                self._stages.phase = Phase.SUMMED
             case "reshape" | "transpose" | "broadcast" | "slice":
                 ref = self._view(node)
             case _ if y.size:
@@ -144,7 +108,7 @@ class Lowering:
 
     def _in_memory(self, x: Tracer, phase: Phase, own: bool = False) -> Ref:
         """With `own`, each item has a copy even of a shared value."""
-        self._phase, ref = phase, self._ref(x)
+        self._stages.phase, ref = phase, self._ref(x)
         return ref if ref.slot and (ref.slot.varies or not own) else self._copy(x)
 
     def _compute(self, node: Node, ref: Ref) -> Ref:
@@ -166,7 +130,7 @@ class Lowering:
                 "set",
                 x,
                 ref.sliced(options["starts"], options["steps"], x.shape),
-                after=len(self._stages[self._phase]),
+                after=self._stages.end,
             )
         else:
             ref = self._scatter(node)
@@ -176,7 +140,7 @@ class Lowering:
         assert ref.slot
         draft = Draft(ref.shape)
         draft.writes.append(Write("set", draft.emit("number", (ref.slot.dtype, "0")), ref))
-        self._append(draft, [ref.slot])
+        self._stages.append(draft, [ref.slot])
 
     def _indexed(self, table: Ref, indices: Tracer, axis: int, shape: Shape) -> tuple[Ref, Ref]:
         """The table without its indexed axis, and the indices, as a gather's loop sees them."""
@@ -190,7 +154,7 @@ class Lowering:
     def _scatter(self, node: Node) -> Ref:
         """The sums are taken in order, in float64."""
         (y,), (x, indices), axis = node.outputs, node.args, node.options["axis"]
-        self._clear(sums := new_ref(y.shape, FLOAT64, self._phase == Phase.ITEMS))
+        self._clear(sums := new_ref(y.shape, FLOAT64, self._stages.phase == Phase.ITEMS))
         if x.size:
             draft = Draft(x.shape, tuple(range(axis, axis + indices.ndim)), is_open=False)
             table, index = self._indexed(sums, indices, axis, x.shape)
@@ -198,25 +162,20 @@ class Lowering:
             draft.writes.append(
                 Write("scatter", value, table, sums.strides[axis], draft.load(index))
             )
-            self._append(draft, [sums.slot])
+            self._stages.append(draft, [sums.slot])
         if y.dtype == FLOAT64:
             return sums
         draft, result = Draft(y.shape), self._new(y)
         draft.writes.append(Write("set", draft.load(sums), result))
         draft.is_open = False
-        self._append(draft, [result.slot])
+        self._stages.append(draft, [result.slot])
         return result
 
     def _earliest(self, x: Tracer, visited: set[Tracer], in_place: bool = True) -> int:
         """The first stage of this phase that could compute x. A loop can pass on its own values."""
         x = resolved(x)
         if x in self._refs:
-            slot = self._refs[x].slot
-            phase, position = self._written.get(slot, (None, 0)) if slot else (None, 0)
-            if phase != self._phase:
-                return 0
-            stage = self._stages[self._phase][position]
-            return position + (not (in_place and isinstance(stage, Draft) and x in stage.computed))
+            return self._stages.first_to_read(self._refs[x].slot, x if in_place else None)
         if x in visited:
             return 0
         visited.add(x)
@@ -235,23 +194,9 @@ class Lowering:
         if not x.size:
             return
         assert target.slot
-        stages, earliest = self._stages[self._phase], max(after, self._earliest(x, set()))
-        for position in reversed(range(max(earliest, len(stages) - _MOST_SEARCHED), len(stages))):
-            draft = stages[position]
-            if (
-                isinstance(draft, Draft)
-                and (draft.is_open and draft.shape == x.shape)
-                and (not serial or draft.serial in ((), serial))
-                and len(draft.code) < _MOST_INSTRUCTIONS
-            ):
-                break
-        else:
-            position, draft = len(stages), Draft(x.shape)
-            stages.append(draft)
-        draft.serial = draft.serial or serial
+        earliest = max(after, self._earliest(x, set()))
+        draft = self._stages.loop_for(target.slot, x.shape, serial, earliest)
         draft.writes.append(Write(kind, self._value(draft, x), target))
-        written = self._phase, position
-        self._written[target.slot] = max(written, self._written.get(target.slot, written))
 
     def _value(self, draft: Draft, x: Tracer) -> int:
         x = resolved(x)
@@ -277,14 +222,14 @@ class Lowering:
     def _flag(self, draft: Draft, valid: int, message: str) -> None:
         if message not in self.messages:
             self.messages.append(message)
-        faults = self.faults[self._phase == Phase.ITEMS].broadcast(draft.shape)
+        faults = self.faults[self._stages.phase == Phase.ITEMS].broadcast(draft.shape)
         draft.writes.append(Write("flag", valid, faults, self.messages.index(message) + 1))
 
     def _suits_lanes(self, node: Node) -> bool:
         shapes = dict(zip(OPS[node.op].inputs, (x.shape for x in node.args), strict=True))
         sides = [side for x in (*node.args, *node.outputs) for side in x.shape]
         return (
-            self._phase == Phase.ITEMS
+            self._stages.phase == Phase.ITEMS
             and self.lanes > 1
             and not OPS[node.op].shapes(shapes, node.options).batch
             and all(sides)
@@ -292,12 +237,12 @@ class Lowering:
         )
 
     def _lower_op(self, node: Node) -> list[Ref]:
-        op, phase = kernels.OPS[node.op], self._phase
+        op, phase = kernels.OPS[node.op], self._stages.phase
         if not (isinstance(op, kernels.MatrixOp) and self._suits_lanes(node)):
             inputs = [self._in_memory(x, self._phase_of(x)) for x in node.args]
-            self._phase = phase
+            self._stages.phase = phase
             outputs = [self._new(y, padded=False) for y in node.outputs]
-            self._append(OpCall(node, inputs, outputs), [ref.slot for ref in outputs])
+            self._stages.append(OpCall(node, inputs, outputs), [ref.slot for ref in outputs])
             return outputs
         inputs = [self._in_memory(x, phase, own=True) for x in node.args]
         shapes, dtype = [y.shape for y in node.outputs], node.outputs[0].dtype
@@ -305,11 +250,11 @@ class Lowering:
         steps, outputs, fault = as_routines(op, program, inputs, node.options, shapes)
         given = [ref.slot for ref in inputs]
         for step in steps:
-            self._append(step, [slot for slot in step.slots if slot not in given])
+            self._stages.append(step, [slot for slot in step.slots if slot not in given])
         if fault:
             draft = Draft(())
             zero = draft.emit("number", (dtype, "0"))
             valid = draft.emit("equal", (), draft.load(fault), zero)
             self._flag(draft, valid, f"{node.op}: {subject_of(OPS[node.op])} {op.fault}")
-            self._append(draft)
+            self._stages.append(draft)
         return outputs

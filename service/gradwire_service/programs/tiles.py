@@ -18,8 +18,8 @@ from gradwire_kernels.programs.steps import Backend, Segment, Slot, Step
 from gradwire_kernels.workspace import last_uses
 
 from ..plans import Planned, plan
-from .lowering import OpCall
 from .memory import Ref
+from .stages import OpCall
 
 
 def slots_of(stage: Step | OpCall | Segment) -> list[Slot]:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
-from ..interruption import until_stopped
+from .interruption import until_stopped
 
 Piece = TypeVar("Piece")
 

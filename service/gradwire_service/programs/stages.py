@@ -1,0 +1,96 @@
+"""Each phase's stages in order, while a graph is being lowered to them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gradwire.graph.graph import Node
+from gradwire.graph.tracer import Tracer
+from gradwire.shapes import Shape
+from gradwire_kernels.programs.steps import Backend, Slot, Step
+
+from .fusion import Phase
+from .loops import Draft
+from .memory import Ref
+
+_MOST_INSTRUCTIONS = 200  # In a loop that others may still join.
+_MOST_SEARCHED = 50
+
+
+class OpCall(NamedTuple):
+    """An op that runs by its own kernels, on a whole tile."""
+
+    node: Node
+    inputs: list[Ref]
+    outputs: list[Ref]
+
+
+Stage = Draft | Step | OpCall
+
+
+class Stages:
+    def __init__(self) -> None:
+        self.phase = Phase.SHARED  # The one that is being added to.
+        self._stages: dict[Phase, list[Stage]] = {phase: [] for phase in Phase}
+        self._written: dict[Slot, tuple[Phase, int]] = {}
+
+    @property
+    def end(self) -> int:
+        return len(self._stages[self.phase])
+
+    def append(self, stage: Stage, written: Sequence[Slot | None] = ()) -> None:
+        for slot in filter(None, written):
+            self._written[slot] = self.phase, self.end
+        self._stages[self.phase].append(stage)
+
+    def first_to_read(self, slot: Slot | None, value: Tracer | None) -> int:
+        """The first stage that sees what the slot holds. A loop can pass on its own `value`."""
+        phase, position = self._written.get(slot, (None, 0)) if slot else (None, 0)
+        if phase != self.phase:
+            return 0
+        stage = self._stages[self.phase][position]
+        return position + (not (isinstance(stage, Draft) and value in stage.computed))
+
+    def loop_for(self, target: Slot, shape: Shape, serial: tuple[int, ...], earliest: int) -> Draft:
+        """The last loop of this shape from `earliest` on that has room, or else a new one."""
+        stages = self._stages[self.phase]
+        for position in reversed(range(max(earliest, self.end - _MOST_SEARCHED), self.end)):
+            draft = stages[position]
+            if (
+                isinstance(draft, Draft)
+                and (draft.is_open and draft.shape == shape)
+                and (not serial or draft.serial in ((), serial))
+                and len(draft.code) < _MOST_INSTRUCTIONS
+            ):
+                break
+        else:
+            position, draft = self.end, Draft(shape)
+            stages.append(draft)
+        draft.serial, written = draft.serial or serial, (self.phase, position)
+        self._written[target] = max(written, self._written.get(target, written))
+        return draft
+
+    def finished(
+        self, results: Sequence[Ref], backend: Backend
+    ) -> dict[Phase, list[Step | OpCall]]:
+        """Without the stores that only their own loop had a use for."""
+        read = {ref.slot for ref in results}
+        for stage in (stage for stages in self._stages.values() for stage in stages):
+            if isinstance(stage, Step):
+                read.update(stage.slots)
+            else:
+                refs = stage.reads if isinstance(stage, Draft) else stage.inputs
+                read.update(ref.slot for ref in refs)
+
+        def steps(stage: Stage, phase: Phase) -> Iterator[Step | OpCall]:
+            if isinstance(stage, Draft):
+                stage.writes = [
+                    x for x in stage.writes if x.kind == "flag" or x.target.slot in read
+                ]
+                yield from stage.steps(backend, phase == Phase.ITEMS) if stage.writes else ()
+            else:
+                yield stage
+
+        return {
+            phase: [step for stage in stages for step in steps(stage, phase)]
+            for phase, stages in self._stages.items()
+        }
