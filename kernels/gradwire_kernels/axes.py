@@ -1,8 +1,13 @@
-"""Shortens a nest of loops over strided operands."""
+"""Arithmetic on the axes of strided operands."""
 
+import math
 from collections.abc import Sequence
 
 from .op import Shape
+
+
+def dense_strides(shape: Shape, itemsize: int = 1) -> Shape:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def merged_axes(lengths: Sequence[int], operands: Sequence[Sequence[int]]) -> list[Shape]:

@@ -19,9 +19,18 @@ from .settings import ComputeSettings, Device
 
 Call = tuple[dict[str, Array], dict[str, Any]]
 
-# Each tiny side is unrolled, and larger ones differ in the size of their blocks.
-_SIDES_AND_BATCHES = [*((side, 8) for side in (2, 3, 4, 5, 6, 7, 8)), (40, 1)]
-_BROADCASTS = [((9,), (9,)), ((90_000, 3), (3,)), ((300, 300), (300, 1))]
+# Many tiny matrices have a routine for each side. Larger ones differ in the size of their blocks.
+_SIDES_AND_BATCHES = [
+    *((side, 256) for side in (2, 3, 4)),
+    *((side, 8) for side in (5, 6, 7, 8)),
+    *((side, 1) for side in (16, 24, 40, 64)),
+]
+_BROADCASTS = [
+    ((9,), (9,)),
+    ((90_000, 3), (3,)),
+    ((90_000, 3), (90_000, 1)),
+    ((300, 300), (300, 1)),
+]
 
 
 def _matrix_calls(op: Op[..., Any], example: dict[str, Array]) -> Iterator[Call]:

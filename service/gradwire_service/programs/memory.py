@@ -8,11 +8,8 @@ from typing import NamedTuple
 
 from gradwire.dtypes import Dtype
 from gradwire.shapes import Shape
+from gradwire_kernels.axes import dense_strides
 from gradwire_kernels.programs.steps import Slot
-
-
-def dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 class Ref(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from ...axes import dense_strides
 from ...elementwise.ops import Tensor
 from ...op import Array, Shape
 from ...simd.control import for_range
@@ -18,7 +19,7 @@ from ..allocation import allocator
 from ..crew import Job, Launcher, array_address, shared_tasks
 from ..jit import Field, Tables, read, routine
 from ..transposition import transpose_blocks
-from .strides import MOST_INTERLEAVED, contiguous_strides, offsets_of
+from .strides import MOST_INTERLEAVED, offsets_of
 
 _LEAST_BYTES, _MOST_BYTES = 1 << 15, 1 << 25  # Past the most, memory matters more than time.
 _LEAST_SIDE = 8
@@ -88,7 +89,7 @@ class Reordering:
         shape, itemsize = tensor.shape, tensor.dtype.itemsize
         axes = _axes(tensor, strides)
         assert axes
-        self.strides, self._new = contiguous_strides(shape, itemsize), allocator(*tensor)
+        self.strides, self._new = dense_strides(shape, itemsize), allocator(*tensor)
         planes = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
         starts = np.column_stack([offsets_of(planes, each) for each in (strides, self.strides)])
         rows, columns = shape[axes[1]], shape[axes[0]]

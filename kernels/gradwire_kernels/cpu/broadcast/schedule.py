@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...axes import dense_strides
 from ...elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ...elementwise.storage import part_dtype, sum_dtype
 from ...op import Shape
@@ -23,7 +24,7 @@ from .operands import (
     with_merged_axes,
 )
 from .records import WIDEST_STEP, Halving, Schedule, Sink, Source
-from .strides import MOST_INTERLEAVED, contiguous_strides, offsets_of, runs_of, short_pattern
+from .strides import MOST_INTERLEAVED, offsets_of, runs_of, short_pattern
 
 _SPECIALISED_FROM = 1 << 15  # Fewer elements are not worth a compile.
 _SHORT_UP_TO = 8  # Numbers kept in a halving.
@@ -160,7 +161,7 @@ class Planned:
         # Twice the room, for the rounding errors.
         sums_bytes = _padded(2 * math.prod(tile) * summed.itemsize)
         self.partial_bytes += merges * self.tasks * open_tiles * sums_bytes
-        strides = contiguous_strides(tensor.shape, tensor.dtype.itemsize)
+        strides = dense_strides(tensor.shape, tensor.dtype.itemsize)
         summed_part = part_dtype(summed)
         return Sink(
             slot=slot,

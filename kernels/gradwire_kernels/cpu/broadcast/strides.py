@@ -13,10 +13,6 @@ MOST_INTERLEAVED = 16
 _MOST_PLACES, _WIDEST_SPAN = 48, 8
 
 
-def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 def offsets_of(lengths: Shape, strides: Shape) -> Array:
     """Of each element, in C order."""
     offsets = np.zeros(1, INT64)
