@@ -97,8 +97,11 @@ def test_an_items_bits_depend_on_neither_its_neighbours_nor_the_threads(local, o
         np.testing.assert_equal(listed(part), [each[picked] for each in whole])
 
 
-@every_op
-@pytest.mark.parametrize(("n", "dtype"), [(2, "float64"), (3, "float32"), (4, "float64")])
+@pytest.mark.parametrize(
+    ("name", "n", "dtype"),
+    [(name, n, "float32" if n == 3 else "float64") for name in FORWARD for n in (2, 3, 4)]
+    + [(name, 7, "float32") for name in FORWARD if "diag" in name or "trian" in name],
+)
 def test_many_tiny_matrices_have_the_bits_that_a_few_have(local, name, n, dtype):
     """Large batches run fused, and leave off around items that are extreme or have no answer."""
     rng = np.random.default_rng([n, *name.encode()])

@@ -78,7 +78,7 @@ OPS = {
     "potri": MatrixOp(triangular.potri, 64, _ZERO_PIVOT),
     "potri_backward": MatrixOp(triangular.potri_backward, 44, _ZERO_PIVOT),
     "sumlogdiag": MatrixOp(triangular.sumlogdiag, 144, _NOT_POSITIVE),
-    "sumlogdiag_backward": MatrixOp(triangular.sumlogdiag_backward, 8, _NOT_POSITIVE),
+    "sumlogdiag_backward": MatrixOp(triangular.sumlogdiag_backward, 0, _NOT_POSITIVE),
     "inverse": MatrixOp(determinants.inverse, 96, _SINGULAR),
     "inverse_backward": MatrixOp(determinants.inverse_backward, 30),
     "det": MatrixOp(determinants.det, 104, _NOT_FINITE),

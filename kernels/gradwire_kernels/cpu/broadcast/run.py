@@ -47,14 +47,8 @@ class _Scheduled:
             self._planned = planned = Planned(op, call, strides)
             workers = min(threads, planned.most_workers)
             scratch = workers * planned.workspace_bytes + planned.partial_bytes
-            self._launcher = Launcher(
-                routine(driver.work),
-                routine(driver.finish),
-                planned.address,
-                workers,
-                threads,
-                scratch,
-            )
+            work, finish = routine(driver.work), routine(driver.finish)
+            self._launcher = Launcher(work, finish, planned.address, workers, threads, scratch)
 
     def run(self, inputs: Inputs) -> list[Array | None]:
         outputs = [new() for new in self._outputs]

@@ -63,10 +63,8 @@ class Planned:
             for slot, operand in inputs.items()
         ]
         sinks = [self._sink(slot, tensor) for slot, tensor in outputs.items()]
-        copying = any(x.gather and x.convert for x in sources) or any(
-            x.halving_count for x in sinks
-        )
-        spare = self._buffer(16) if copying else 0
+        needs_spare = [x.gather and x.convert for x in sources] + [x.halving_count for x in sinks]
+        spare = self._buffer(16) if any(needs_spare) else 0
         axes = grid.grid_axes
         return Schedule(
             compute=routine(compute, op, operand_dtype, self._dtype),
@@ -121,9 +119,7 @@ class Planned:
             run_length=runs.length,
             run_step=runs.step,
             convert=routine(copies.convert, tensor.dtype, dtype) if converts else 0,
-            buffer=0
-            if in_place and not converts
-            else self._reserve(_padded(elements * dtype.itemsize)),
+            buffer=self._reserve(_padded(elements * dtype.itemsize)) if gather or converts else 0,
         )
 
     def _gather(self, word: Dtype, lengths: Shape, strides: Shape) -> tuple[int, int]:
@@ -131,10 +127,8 @@ class Planned:
         if self._is_large and word.itemsize >= 4:
             if pattern := short_pattern(lengths, strides, word.itemsize):
                 return routine(copies.rearrange, word, *pattern), 0
-            if (
-                strides[0] == word.itemsize
-                and (width := math.prod(lengths[1:])) <= MOST_INTERLEAVED
-            ):
+            width = math.prod(lengths[1:])
+            if strides[0] == word.itemsize and width <= MOST_INTERLEAVED:
                 columns = self._table(offsets_of(lengths[1:], strides[1:]))
                 return routine(copies.interleave, word, width), columns
         *_, outer_lengths, outer_strides = runs_of(lengths, strides)

@@ -1,4 +1,4 @@
-"""A program for tiny matrices as one routine, whose temporaries stay in registers.
+"""A program for tiny matrices as one unrolled routine, whose temporaries stay in registers.
 
 It takes whole groups, and stops at one that needs a guarded step. The driver does the rest.
 """
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from ...linalg.fixed import UNROLLED_UP_TO, FixedStep, FixedView, fixed
 from ...linalg.matrix import Matrix
-from ...linalg.ops import MatrixCall
+from ...linalg.ops import MatrixCall, MatrixOp
 from ...linalg.program import Buffer, Program
 from ...simd.control import loop_while, unrolling
 from ...simd.emit import BOOL, INT64, Dtype
@@ -22,6 +22,7 @@ from .driver import FIRST_ARRAY
 from .moves import gather_column, into_lanes, out_of_lanes
 
 _PREFETCH_BYTES = 2048
+_COPIES_UP_TO = 12
 _LITERALS = ("0.0", "1.0")  # Other numbers may be the caller's, and so are no part of the code.
 
 
@@ -39,6 +40,11 @@ class Fused(NamedTuple):
 
 def is_tiny(call: MatrixCall) -> bool:
     return all(0 < size <= UNROLLED_UP_TO**2 for size in call.sizes)
+
+
+def is_short_copy(op: MatrixOp, call: MatrixCall) -> bool:
+    """Such as of a small triangle, whose loops would cost more than the entries that they move."""
+    return not op.lanes_up_to and all(0 < size <= _COPIES_UP_TO**2 for size in call.sizes)
 
 
 def fuse(program: Program, lanes: int, shared: Sequence[int]) -> tuple[Fused, list[float]]:
@@ -77,7 +83,8 @@ class _Group:
         return cells
 
     def matrix(self, view: FixedView[_Memory]) -> Matrix:
-        return view.at(self._cells(view.memory), self._lanes, self._lanes)
+        data = self._arrays.get(view.memory) or self._cells(view.memory)
+        return view.at(data, self._lanes, self._lanes)
 
     def _prefetch(self, memory: _Memory) -> None:
         ahead = self._arrays[memory] + _PREFETCH_BYTES // self._dtype.itemsize

@@ -8,7 +8,7 @@ from ..crew import Launcher
 from ..jit import Tables, routine
 from . import driver
 from .blas_threads import blas_threads
-from .fused import is_tiny
+from .fused import is_short_copy, is_tiny
 from .layout import Layout
 
 _CHUNK_BYTES = 24 << 10  # Of arrays and temporaries, to stay in the first-level cache.
@@ -21,7 +21,7 @@ def _item_steps(program: Layout, call: MatrixCall) -> list[int]:
     """Each array's bytes from one item to the next. The last two are the flags of faults."""
     shared = [math.prod(x.batch) == 1 for x in call.inputs] + [False] * len(call.outputs)
     sizes = [0 if once else size for size, once in zip(call.sizes, shared, strict=True)]
-    return [size * call.dtype.itemsize for size in sizes + [1, 0] * program.can_fail]
+    return [size * call.dtype.itemsize for size in sizes + [1, 0] * bool(program.op.fault)]
 
 
 class Launch:
@@ -32,7 +32,7 @@ class Launch:
         group_bytes = max(1, program.group_bytes + program.lanes * item_bytes)
         steps, (fused, numbers) = _item_steps(program, call), (0, 0)
         groups = max(1, _CHUNK_BYTES // group_bytes)
-        if items >= _FUSED_FROM and is_tiny(call):
+        if items >= _FUSED_FROM and (is_tiny(call) or is_short_copy(program.op, call)):
             shared = [slot for slot in range(len(call.inputs)) if not steps[slot]]
             (fused, numbers), groups = program.fused(tuple(shared)), max(groups, _FUSED_GROUPS)
         chunk = groups * program.lanes

@@ -31,7 +31,7 @@ class Layout:
         program = LaneProgram(dtype) if in_lanes else LapackProgram(dtype)
         record(op, program, cores, options)
         self.lanes, self.uses_blas, self._dtype = program.lanes, program.uses_blas, dtype
-        self._table, self.can_fail = Tables().add, bool(op.fault)
+        self.op, self._table = op, Tables().add
         self._offsets, self.group_bytes = offsets_by_lifetime(
             [step.temporaries for step in program.steps],
             lambda buffer: (
