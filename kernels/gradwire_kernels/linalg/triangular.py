@@ -196,8 +196,8 @@ def _corrected(i: Vector, j: Vector, total: Vector, error: Vector) -> Vector:
 
 
 def sumlogdiag(p: Program, a: View) -> View:
-    logs = p.require(_log, p.diagonal_alone(a))
-    return p.entrywise(_corrected, *p.fold(_add_exactly, (0, 0), logs.T))
+    logs = p.require(_log, p.diagonal_alone(a).T)  # A row, which one matrix alone takes in vectors.
+    return p.entrywise(_corrected, *p.fold(_add_exactly, (0, 0), logs))
 
 
 def _quotient(i: Vector, j: Vector, dout: Vector, a: Vector) -> Checked:

@@ -7,7 +7,7 @@ from .moves import gather_column, into_lanes, out_of_lanes
 
 
 class LaneProgram(Program):
-    uses_blas = False
+    uses_blas = uses_lapack = False
 
     def __init__(self, dtype: Dtype) -> None:
         # Four by four sums need 32 registers.

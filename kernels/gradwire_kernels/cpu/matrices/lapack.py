@@ -56,14 +56,13 @@ class LapackProgram(Program):
 
     def __init__(self, dtype: Dtype) -> None:
         super().__init__(dtype, widest_block=4)
-        self.uses_blas = False
+        self.uses_blas = self.uses_lapack = False
         self._width = register_bytes() // dtype.itemsize
 
     def _fortran(self, name: str, *arguments: View | str | int | float) -> None:
-        self.uses_blas = True
-        module = "scipy.linalg.cython_" + (
-            "blas" if name in ("gemm", "gemv", "syrk", "trsm") else "lapack"
-        )
+        is_lapack = name not in ("gemm", "gemv", "syrk", "trsm")
+        self.uses_blas, self.uses_lapack = True, self.uses_lapack or is_lapack
+        module = "scipy.linalg.cython_" + ("lapack" if is_lapack else "blas")
         function = get_cython_function_address(
             module, ("s" if self.dtype == FLOAT32 else "d") + name
         )

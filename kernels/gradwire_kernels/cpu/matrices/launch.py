@@ -14,7 +14,8 @@ from .layout import Layout
 _CHUNK_BYTES = 24 << 10  # Of arrays and temporaries, to stay in the first-level cache.
 _TASK_BYTES = 64 << 10
 _FUSED_FROM, _FUSED_GROUPS = 256, 8  # Fewer items are not worth a compile.
-_BLAS_THREADS_FROM = 200  # The side at which threads within one matrix pay.
+# The sides at which threads within one matrix pay: for products, and for factorisations.
+_BLAS_THREADS_FROM, _LAPACK_THREADS_FROM = 200, 600
 
 
 def _item_steps(program: Layout, call: MatrixCall) -> list[int]:
@@ -22,6 +23,15 @@ def _item_steps(program: Layout, call: MatrixCall) -> list[int]:
     shared = [math.prod(x.batch) == 1 for x in call.inputs] + [False] * len(call.outputs)
     sizes = [0 if once else size for size, once in zip(call.sizes, shared, strict=True)]
     return [size * call.dtype.itemsize for size in sizes + [1, 0] * bool(program.op.fault)]
+
+
+def _shares_each_matrix(program: Layout, side: int, items: int, threads: int) -> bool:
+    """Whether the threads should work on one matrix together, and not on one each."""
+    if not program.uses_blas or items == threads or items >= 2 * threads:
+        return False
+    pays_from = _LAPACK_THREADS_FROM if program.uses_lapack else _BLAS_THREADS_FROM
+    # With more items than threads, only the last round leaves any idle.
+    return side >= (pays_from if items < threads else 2 * pays_from)
 
 
 class Launch:
@@ -38,8 +48,7 @@ class Launch:
         chunk = groups * program.lanes
         worth_sharing = items * group_bytes // (program.lanes * _TASK_BYTES)
         tasks = max(1, min(-(-items // chunk), worth_sharing))
-        leaves_threads_idle = items < 2 * threads and items != threads
-        within = program.uses_blas and longest >= _BLAS_THREADS_FROM and leaves_threads_idle
+        within = _shares_each_matrix(program, longest, items, threads)
         workers, self._blas_threads = (1, threads) if within else (min(threads, tasks), 1)
         self._program, self._tables = program, Tables()
         plan = driver.Plan(

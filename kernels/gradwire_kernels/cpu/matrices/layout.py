@@ -30,7 +30,8 @@ class Layout:
     ) -> None:
         program = LaneProgram(dtype) if in_lanes else LapackProgram(dtype)
         record(op, program, cores, options)
-        self.lanes, self.uses_blas, self._dtype = program.lanes, program.uses_blas, dtype
+        self.lanes, self._dtype = program.lanes, dtype
+        self.uses_blas, self.uses_lapack = program.uses_blas, program.uses_lapack
         self.op, self._table = op, Tables().add
         self._offsets, self.group_bytes = offsets_by_lifetime(
             [step.temporaries for step in program.steps],
