@@ -8,6 +8,7 @@ import numpy as np
 
 from gradwire.ops import OPS
 from gradwire.shapes import binary
+from tests.matrices import flag_combinations
 
 from . import elementwise, gradients, linalg, samplers
 from .case import Case, log_uniform
@@ -28,6 +29,13 @@ def _broadcast(rng: np.random.Generator, size: int) -> tuple[tuple[int, ...], tu
     return x, tuple(length if rng.random() < 0.6 else 1 for length in x)
 
 
+def _matrix_form(name: str, rng: np.random.Generator, side: int, layout: str) -> linalg.Form:
+    flags, inputs = flag_combinations(name), list(OPS[name].inputs)
+    extra = int(rng.integers(side)) if rng.random() < 0.5 else 0
+    shared = str(rng.choice(inputs)) if len(inputs) > 1 and rng.random() < 0.4 else ""
+    return linalg.Form(flags[rng.integers(len(flags))], extra, shared, layout != "C")
+
+
 def fresh_case(name: str, rng: np.random.Generator, about: int) -> tuple[Case, str]:
     op, size = OPS[name], round(about * log_uniform(rng, 0.5, 2, None))
     dtype, layout = str(rng.choice(["float32", "float64"])), str(rng.choice(_LAYOUTS))
@@ -38,7 +46,8 @@ def fresh_case(name: str, rng: np.random.Generator, about: int) -> tuple[Case, s
         return replace(case, variant=f"{x} {y} {layout}"), dtype
     if "errors" in op.options:
         side = round(log_uniform(rng, 2, min(100, math.sqrt(size / 2)), None))
-        return linalg.case(name, rng, max(1, size // (2 * side**2)), side, dtype), dtype
+        form = _matrix_form(name.removesuffix("_backward"), rng, side, layout)
+        return linalg.case(name, rng, max(1, size // (2 * side**2)), side, dtype, form), dtype
     family = samplers if "seed" in op.options else gradients
     cases = [case for case in family.cases(rng, size, dtype) if case.op == name]
     return cases[rng.integers(len(cases))], dtype

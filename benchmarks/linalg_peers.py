@@ -37,9 +37,9 @@ class InJax(Reference):
     xp = jax.numpy
 
     def solve_triangular(self, a: Any, b: Any, lower: bool) -> Any:
-        return jax.scipy.linalg.solve_triangular(
-            a, self.xp.broadcast_to(b, a.shape[:-2] + b.shape[-2:]).astype(a.dtype), lower=lower
-        )
+        batch = self.xp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (self.xp.broadcast_to(x, batch + x.shape[-2:]).astype(a.dtype) for x in (a, b))
+        return jax.scipy.linalg.solve_triangular(a, b, lower=lower)
 
     def scatter(self, values: Any, side: int, rows: Any, columns: Any) -> Any:
         return (

@@ -121,10 +121,41 @@ def test_many_tiny_matrices_have_the_bits_that_a_few_have(local, name, n, dtype)
         )
 
 
+LAYOUTS = {
+    "transposed": lambda x: x.mT.copy().mT if x.ndim == 3 else x,
+    "every other": lambda x: x.repeat(2, 0)[::2],
+    "Fortran": np.asfortranarray,
+    "corner": lambda x: np.pad(x, 1)[(slice(1, -1),) * x.ndim],
+    "transposed corner": lambda x: np.pad(x.mT, 1)[1:-1, 1:-1, 1:-1].mT if x.ndim == 3 else x,
+}
+
+
+@every_op
+@pytest.mark.parametrize(("n", "items"), [(3, 3701), (7, 300), (16, 131), (70, 7)])
+def test_bits_do_not_depend_on_the_layout(local, name, n, items):
+    rng = np.random.default_rng([n, *name.encode()])
+    options = rng.choice(flag_combinations(name))
+    inputs = forward_inputs(name, rng, (items,), n, options, extra=1)
+    outputs = getattr(local, name)(**inputs, **options)
+    calls = {name: inputs, f"{name}_backward": backward_inputs(name, rng, inputs, outputs)}
+    for op, given in calls.items():
+        tensors = {key: x.astype(np.float32, order="C") for key, x in given.items()}
+        for x in tensors.values():
+            x[0], x[-1] = np.nan, -0.0
+        expected = listed(getattr(local, op)(**tensors, **options, errors="nan"))
+        for layout in LAYOUTS.values():
+            moved = {key: layout(x) for key, x in tensors.items()}
+            results = listed(getattr(local, op)(**moved, **options, errors="nan"))
+            np.testing.assert_equal(results, expected)
+            for result, exact in zip(results, expected, strict=True):
+                assert np.array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
+
+
 def test_many_tiny_matrices_share_one(local):
     a, b = np.random.default_rng(0).integers(-9, 9, (2, 1001, 3, 3)).astype(np.float32)
     np.testing.assert_array_equal(local.gemm2(a[0], b, alpha=2), 2 * a[0] @ b)
     np.testing.assert_array_equal(local.gemm2(a, b[0, :, :1]), a @ b[0, :, :1])
+    np.testing.assert_array_equal(local.gemm2(a.mT, b[0, :2].T), a.mT @ b[0, :2].T)
 
 
 @pytest.mark.parametrize("name", ["gemm", "trsm", "trmm"])

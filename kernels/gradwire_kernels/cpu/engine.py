@@ -10,7 +10,7 @@ import numpy as np
 from ..blocks import Extent, compute_block, extents
 from ..elementwise.ops import BinaryCall, BinaryOp
 from ..engine import Results
-from ..linalg.batches import Outcome, run_in_pieces
+from ..linalg.batches import Outcome
 from ..linalg.ops import MatrixCall, MatrixOp
 from ..op import Array, Call, Op, Shape
 from ..pool import for_each
@@ -18,7 +18,7 @@ from ..simd.emit import Dtype
 from .allocation import allocate
 from .broadcast.run import run_binary
 from .launch import CpuBlock
-from .matrices.run import pieces
+from .matrices.run import run_matrices
 from .segments import CpuBackend
 
 # Several blocks a thread even out the load; a few grains a block keep temporaries in cache.
@@ -54,12 +54,7 @@ class CpuEngine:
         return run_binary(self.threads, op, call, inputs)
 
     def run_matrices(self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]) -> Outcome:
-        if 0 in call.batch:
-            return run_in_pieces(self, op, call, inputs, ())
-        planned = pieces(op, call, self.threads)
-        return planned.run_in_place(inputs) or run_in_pieces(
-            self, op, call, inputs, planned.launches
-        )
+        return run_matrices(self, self.threads, op, call, inputs)
 
     def run(
         self, op: Op, call: Call, inputs: Sequence[Array], options: Mapping[str, Any]

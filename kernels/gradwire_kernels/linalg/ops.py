@@ -24,6 +24,11 @@ class MatrixOp(NamedTuple):
     lanes_up_to: int
     fault: str = ""  # What is wrong with an item that has no answer.
 
+    @property
+    def only_moves(self) -> bool:
+        """Such an op packs or unpacks entries, and never gains from lanes."""
+        return not self.lanes_up_to
+
 
 class Operand(NamedTuple):
     batch: Shape  # With as many axes as the call's has.

@@ -135,6 +135,7 @@ class Program:
         self.steps: list[Step] = []
         self._widest_block = widest_block
         self._guard: View | None = None
+        self._arrays: dict[View, View] = {}  # Those that `read` has copied, by their copies.
 
     def step(
         self, routine: Callable[..., None], constants: tuple[Hashable, ...], *views: View
@@ -154,7 +155,7 @@ class Program:
 
     def diagonal_alone(self, matrix: View) -> View:
         """Of an input of which nothing else is needed."""
-        return matrix.diagonal
+        return self._arrays.get(matrix, matrix).diagonal
 
     def write(self, matrix: View, slot: int) -> None:
         """The buffer that a result is made in becomes the output's own memory."""

@@ -1,5 +1,6 @@
 """Records an op's program for one shape of matrices."""
 
+from collections.abc import Collection
 from typing import Any
 
 from ..op import Shape
@@ -9,15 +10,21 @@ from .program import Program, dense
 
 
 def record(
-    op: MatrixOp, program: Program, cores: tuple[Shape, ...], options: dict[str, Any]
+    op: MatrixOp,
+    program: Program,
+    cores: tuple[Shape, ...],
+    options: dict[str, Any],
+    transposed: Collection[int] = (),
 ) -> None:
     """The arrays are the inputs and the outputs. An op that can fail has two more: a flag for
-    each item, and one vector for all, which is set if any flag is.
+    each item, and one vector for all, which is set if any flag is. The arrays in the
+    `transposed` slots hold their matrices' transposes.
     """
     inputs = []
     for slot, core in enumerate(cores):
         rows, columns, *_ = *core, 1, 1
-        inputs.append(program.read(dense(rows, columns, slot)))
+        array = dense(columns, rows, slot).T if slot in transposed else dense(rows, columns, slot)
+        inputs.append(program.read(array))
     reads = len(program.steps)
     results = op.build(program, *inputs, **options)
     outputs = results if isinstance(results, tuple) else (results,)

@@ -74,7 +74,7 @@ class MatrixPlan:
         call, items = self._call, math.prod(self._call.batch)
         entries, matrices = sum(call.sizes), [each for each in call.cores if len(each) == 2]
         # Each entry is moved, and unless the op only packs, takes part in a row's products.
-        row = min(map(min, matrices)) if matrices and self._kernel.lanes_up_to else 0
+        row = min(map(min, matrices)) if matrices and not self._kernel.only_moves else 0
         seconds = items * entries * (5e-10 + row * 2e-11 * _SLOWER.get(self._name, 1))
         held = min(items * entries, max(entries, _PIECE_ENTRIES))
         summed = sum(math.prod(x.batch + x.core) for x in call.outputs if x.batch != call.batch)

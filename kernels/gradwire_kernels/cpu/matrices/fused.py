@@ -44,7 +44,7 @@ def is_tiny(call: MatrixCall) -> bool:
 
 def is_short_copy(op: MatrixOp, call: MatrixCall) -> bool:
     """Such as of a small triangle, whose loops would cost more than the entries that they move."""
-    return not op.lanes_up_to and all(0 < size <= _COPIES_UP_TO**2 for size in call.sizes)
+    return op.only_moves and all(0 < size <= _COPIES_UP_TO**2 for size in call.sizes)
 
 
 def fuse(program: Program, lanes: int, shared: Sequence[int]) -> tuple[Fused, list[float]]:

@@ -13,7 +13,6 @@ class LaneProgram(Program):
         # Four by four sums need 32 registers.
         super().__init__(dtype, widest_block=4 if register_bytes() == 64 else 3)
         self.lanes = register_bytes() // dtype.itemsize
-        self._arrays: dict[View, View] = {}
 
     def new(self, rows: int, columns: int) -> View:
         # Rows a power of two apart would all compete for the same few cache sets.
@@ -21,10 +20,12 @@ class LaneProgram(Program):
         return View(Buffer(rows * step), rows, columns, step)
 
     def read(self, array: View) -> View:
-        group = self.new(array.rows, array.columns)
-        self.step(into_lanes, (), group, array)
-        self._arrays[group] = array
-        return group
+        stored = array if array.is_row_major else array.T
+        group = self.new(stored.rows, stored.columns)
+        self.step(into_lanes, (), group, stored)
+        matrix = group if stored is array else group.T
+        self._arrays[matrix] = stored
+        return matrix
 
     def diagonal_alone(self, matrix: View) -> View:
         if matrix not in self._arrays:

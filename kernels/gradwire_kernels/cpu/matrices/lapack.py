@@ -54,8 +54,9 @@ def _stored(matrix: View) -> tuple[View, bool]:
 class LapackProgram(Program):
     lanes = 1
 
-    def __init__(self, dtype: Dtype) -> None:
+    def __init__(self, dtype: Dtype, only_moves: bool) -> None:
         super().__init__(dtype, widest_block=4)
+        self._only_moves = only_moves
         self.uses_blas = self.uses_lapack = False
         self._width = register_bytes() // dtype.itemsize
 
@@ -76,6 +77,14 @@ class LapackProgram(Program):
         if isinstance(value, float):
             return self.number(value)
         return self.number(np.uint8(ord(value)) if isinstance(value, str) else np.int32(value))
+
+    def read(self, array: View) -> View:
+        """In C order, as BLAS rounds in another way for each layout."""
+        if array.is_row_major or self._only_moves:
+            return array
+        matrix = self.copy(array)
+        self._arrays[matrix] = array
+        return matrix
 
     def copy(self, matrix: View) -> View:
         if matrix.has_contiguous_rows or not matrix.T.has_contiguous_rows:

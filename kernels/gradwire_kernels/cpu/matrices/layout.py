@@ -25,11 +25,12 @@ class Layout:
         op: MatrixOp,
         dtype: Dtype,
         cores: tuple[Shape, ...],
-        options: dict[str, Any],
+        options: tuple[tuple[str, Any], ...],
         in_lanes: bool,
+        transposed: tuple[int, ...],
     ) -> None:
-        program = LaneProgram(dtype) if in_lanes else LapackProgram(dtype)
-        record(op, program, cores, options)
+        program = LaneProgram(dtype) if in_lanes else LapackProgram(dtype, op.only_moves)
+        record(op, program, cores, dict(options), transposed)
         self.lanes, self._dtype = program.lanes, dtype
         self.uses_blas, self.uses_lapack = program.uses_blas, program.uses_lapack
         self.op, self._table = op, Tables().add
@@ -71,12 +72,4 @@ class Layout:
         )
 
 
-@lru_cache(maxsize=512)
-def layout(
-    op: MatrixOp,
-    dtype: Dtype,
-    cores: tuple[Shape, ...],
-    options: tuple[tuple[str, Any], ...],
-    in_lanes: bool,
-) -> Layout:
-    return Layout(op, dtype, cores, dict(options), in_lanes)
+layout = lru_cache(maxsize=512)(Layout)

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 
 import numpy as np
 
 from ...blocks import extents
-from ...linalg.batches import Outcome
-from ...linalg.ops import SAME_METHOD_UP_TO, MatrixCall, MatrixOp
-from ...op import Array
+from ...engine import Engine
+from ...linalg.batches import Outcome, run_in_pieces
+from ...linalg.ops import SAME_METHOD_UP_TO, MatrixCall, MatrixOp, Operand
+from ...op import Array, Shape
 from ...simd.memory import CACHE_LINE
 from ..allocation import allocator
 from .fused import is_tiny
@@ -20,16 +22,24 @@ _PIECE_ELEMENTS = 1 << 22  # The most of a broadcast input, or a gradient before
 
 
 class Pieces:
-    def __init__(self, op: MatrixOp, call: MatrixCall, threads: int) -> None:
+    """For inputs as they are stored: those in the `transposed` slots with their cores swapped."""
+
+    def __init__(
+        self, op: MatrixOp, call: MatrixCall, threads: int, transposed: tuple[int, ...] = ()
+    ) -> None:
         items, longest, dtype = math.prod(call.batch), call.longest_side, call.dtype
         # Lanes that are mostly empty are slower than LAPACK, unless the matrices are small anyway.
         filled = 2 * items >= longest or longest <= SAME_METHOD_UP_TO
         in_lanes = is_tiny(call) or (filled and longest <= op.lanes_up_to)
-        program = layout(op, dtype, call.cores, call.options, in_lanes)
+        program = layout(op, dtype, call.cores, call.options, in_lanes, transposed)
         launch = cache(lambda count: Launch(program, call, count, threads).run)
         most = max(threads * program.lanes, _PIECE_ELEMENTS // max(*call.sizes, 1))
         self.launches = [(x, launch(x.stop - x.start)) for x in extents(call.batch, most)]
-        self._call, self._can_fail = call, bool(op.fault)
+        stored = [
+            Operand(x.batch, x.core[::-1]) if slot in transposed else x
+            for slot, x in enumerate(call.inputs)
+        ]
+        self.call, self._can_fail = replace(call, inputs=tuple(stored)), bool(op.fault)
         self._is_one_launch = (
             len(self.launches) == 1
             and all(math.prod(x.batch) in (1, items) for x in call.inputs)
@@ -42,7 +52,7 @@ class Pieces:
         """None unless one launch can take the inputs as they are."""
         if not self._is_one_launch:
             return None
-        dtype, launch = self._call.dtype, self.launches[0][1]
+        dtype, launch = self.call.dtype, self.launches[0][1]
         for x in inputs:
             if x.dtype != dtype or not ((flags := x.flags).c_contiguous and flags.aligned):
                 return None
@@ -56,3 +66,23 @@ class Pieces:
 
 
 pieces = lru_cache(maxsize=512)(Pieces)
+
+
+def _is_transposed(x: Array, core: Shape) -> bool:
+    return len(core) == 2 and min(x.shape[-2:]) > 1 and 0 < x.strides[-2] < x.strides[-1]
+
+
+def run_matrices(
+    engine: Engine, threads: int, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
+) -> Outcome:
+    if 0 in call.batch:
+        return run_in_pieces(engine, op, call, inputs, ())
+    planned = pieces(op, call, threads)
+    if outcome := planned.run_in_place(inputs):
+        return outcome
+    if transposed := tuple(n for n, x in enumerate(inputs) if _is_transposed(x, call.cores[n])):
+        planned = pieces(op, call, threads, transposed)
+        inputs = [x.mT if slot in transposed else x for slot, x in enumerate(inputs)]
+        if outcome := planned.run_in_place(inputs):
+            return outcome
+    return run_in_pieces(engine, op, planned.call, inputs, planned.launches)
