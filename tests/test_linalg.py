@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gradwire_kernels
+from gradwire import DomainError
 from gradwire_kernels.cpu.matrices import run
 from gradwire_service import LocalClient
 from tests.broadcasts import summed_to
@@ -249,20 +250,62 @@ def test_empty_batches_and_matrices(gw):
         assert result.shape == (2, 0, 0)
 
 
+def thin_inputs(name, shared, rng, batch, width, options):
+    """The shared matrix has a side of 24, and the others are `width` vectors of that length."""
+    inputs = forward_inputs(name, rng, batch, 24, options)
+    if name == "gemm":
+        by_rows = {"a": not options["transpose_a"], "b": options["transpose_b"], "c": shared == "b"}
+    else:
+        by_rows = {"b": options["rightside"]}
+    return {
+        key: x if key == shared else x[..., :width, :] if by_rows[key] else x[..., :width]
+        for key, x in inputs.items()
+    }
+
+
 @pytest.mark.parametrize(
     ("name", "shared"), [("gemm", "a"), ("gemm", "b"), ("trsm", "a"), ("trmm", "a")]
 )
-def test_a_batch_that_shares_one_large_matrix(local, name, shared):
+@pytest.mark.parametrize(
+    ("batch", "width", "shared_part", "last_part"),
+    [
+        ((2, 3), 2, np.s_[0, :1], np.s_[:]),
+        ((1409,), 1, np.s_[0], np.s_[:]),
+        ((256, 2), 3, np.s_[0], np.s_[:]),
+        ((3, 131, 2), 2, np.s_[:, :1], np.s_[:1]),
+        ((3, 300), 1, np.s_[:, :1], np.s_[0]),
+    ],
+)
+def test_thin_matrices_that_share_one(local, name, shared, batch, width, shared_part, last_part):
     rng = np.random.default_rng(7)
     for options in flag_combinations(name):
-        inputs = forward_inputs(name, rng, (2, 3), 40, options, extra=2)
-        inputs[shared] = inputs[shared][0, :1]
+        inputs = thin_inputs(name, shared, rng, batch, width, options)
+        inputs[shared], last = inputs[shared][shared_part], [*inputs][-1]
+        inputs[last] = inputs[last][last_part]
         out = getattr(local, name)(**inputs, **options)
         assert_close(out, Reference().call(name, inputs, options), "float64")
         given = backward_inputs(name, rng, inputs, out)
-        expanded = {k: np.broadcast_to(t, (2, 3, *t.shape[-2:])) for k, t in given.items()}
+        expanded = {k: np.broadcast_to(t, batch + t.shape[-2:]) for k, t in given.items()}
         each_item = getattr(local, f"{name}_backward")(**expanded, **options)
         expected = tuple(
             summed_to(t.shape, g) for t, g in zip(inputs.values(), each_item, strict=True)
         )
         assert_close(getattr(local, f"{name}_backward")(**given, **options), expected, "float64")
+
+
+def test_a_shared_bias_gets_the_sum_of_its_gradients(local):
+    rng = np.random.default_rng(8)
+    a, c = rng.integers(-9, 9, (20, 30)), rng.integers(-9, 9, (20, 1))
+    b, dout = rng.integers(-9, 9, (1709, 30, 1)), rng.integers(-9, 9, (1709, 20, 1))
+    np.testing.assert_array_equal(local.gemm(a, b, c), a @ b + c)
+    expected = (dout @ b.mT).sum(0), a.T @ dout, dout.sum(0)
+    np.testing.assert_equal(tuple(local.gemm_backward(dout, a, b, c)), expected)
+
+
+def test_a_bad_shared_matrix_or_vector_spoils_only_its_own_items(local):
+    a, b = np.tile(np.eye(20), (3, 1, 1)), np.ones((263, 3, 20, 1))
+    a[1, 4, 4], b[5, 2, 0] = 0, np.nan
+    with pytest.raises(DomainError, match=r"index \[0, 1\], \[1, 1\], .* and 213 more"):
+        local.trsm(a, b)
+    spoilt = np.isnan(local.trsm(a, b, errors="nan")).any((2, 3))
+    np.testing.assert_array_equal(spoilt, np.isnan(b).any((2, 3)) | [False, True, False])

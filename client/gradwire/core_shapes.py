@@ -19,6 +19,10 @@ class Part(NamedTuple):
     core: Shape
     letters: list[str]
 
+    def with_rank(self, rank: int) -> "Part":
+        """With that many batch axes."""
+        return self._replace(batch=(1,) * (rank - len(self.batch)) + self.batch)
+
 
 class Batches(NamedTuple):
     batch: Shape

@@ -36,7 +36,14 @@ def extents(batch: Shape, most: int) -> Iterator[Extent]:
             yield Extent((*outer, slice(first, last)), start, stop)
 
 
-def block_of(tensor: Array, batch: Shape, row: Shape, extent: Extent, dtype: Dtype) -> Array:
+def block_of(
+    tensor: Array,
+    batch: Shape,
+    row: Shape,
+    extent: Extent,
+    dtype: Dtype,
+    in_c_order: Callable[[Array], Array] | None = None,
+) -> Array:
     """The block's part of an input: a view if its layout and dtype allow, else a small copy."""
     items = extent.stop - extent.start
     if tensor.shape == batch + row:
@@ -50,6 +57,8 @@ def block_of(tensor: Array, batch: Shape, row: Shape, extent: Extent, dtype: Dty
         # A value that overflows becomes infinite, which the bounds then refuse.
         with np.errstate(all="ignore"):
             tensor = tensor.astype(dtype, order="C")
+    elif in_c_order:
+        tensor = in_c_order(tensor)
     return tensor.ravel().reshape(items, *row) if row else tensor.ravel()
 
 

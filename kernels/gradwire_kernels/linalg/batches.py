@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
 
 from ..blocks import Extent, block_of
-from ..elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ..engine import Engine
 from ..interruption import until_stopped
 from ..op import Array, Shape
-from ..simd.emit import FLOAT64, Dtype
+from ..rearranging import in_c_order, summed_to
+from ..simd.emit import FLOAT64
 from ..simd.memory import CACHE_LINE
 from .ops import MatrixCall, MatrixOp
 
@@ -19,32 +19,6 @@ from .ops import MatrixCall, MatrixOp
 Launch = Callable[..., None]
 # The outputs, and if any item has no answer, a flag for each.
 Outcome = tuple[list[Array], Array | None]
-
-_ENGINE_COPIES_FROM = 1 << 15  # Elements. It is several times as fast as NumPy on short rows.
-
-
-@lru_cache(maxsize=64)
-def _gradient_of_add(whole: Tensor, own: Tensor) -> BinaryCall:
-    inputs = whole, Tensor(own.shape, whole.dtype), whole
-    return BinaryCall(whole.shape, whole.dtype, inputs, (None, own))
-
-
-def _reduced(engine: Engine, full: Array, shape: Shape, dtype: Dtype) -> Array:
-    """Summed down to the shape, if that is smaller, and in C order."""
-    call = _gradient_of_add(Tensor(full.shape, full.dtype), Tensor(shape, dtype))
-    unread = full[(slice(1),) * full.ndim]
-    x, y = (np.broadcast_to(unread, each) for each in (full.shape, shape))
-    _, total = engine.run_binary(BinaryOp("add", 1), call, (x, y, full))
-    assert total is not None
-    return total
-
-
-def _piece_of(engine: Engine, x: Array, call: MatrixCall, core: Shape, extent: Extent) -> Array:
-    if x.shape == call.batch + core and x.dtype == call.dtype:
-        piece = x[(*extent.key, ...)]
-        if piece.size >= _ENGINE_COPIES_FROM and not piece.flags.c_contiguous:
-            return _reduced(engine, piece, piece.shape, x.dtype).reshape(-1, *core)
-    return block_of(x, call.batch, core, extent, call.dtype)
 
 
 def _add_piece(engine: Engine, total: Array, piece: Array, batch: Shape, extent: Extent) -> None:
@@ -56,7 +30,7 @@ def _add_piece(engine: Engine, total: Array, piece: Array, batch: Shape, extent:
     outer = len(extent.key)
     shape = (*[1] * (outer - 1), -1, *batch[outer:]) if outer else batch
     flat = total.reshape(*total.shape[: len(batch)], -1)[key]
-    flat += _reduced(engine, piece.reshape(*shape, flat.shape[-1]), flat.shape, FLOAT64)
+    flat += summed_to(engine, piece.reshape(*shape, flat.shape[-1]), flat.shape, FLOAT64)
 
 
 def run_in_pieces(
@@ -81,7 +55,7 @@ def run_in_pieces(
     for extent, launch in until_stopped(pieces if items else ()):
         part, count = slice(extent.start, extent.stop), extent.stop - extent.start
         given = [
-            _piece_of(engine, x, call, each.core, extent)
+            block_of(x, batch, each.core, extent, dtype, partial(in_c_order, engine))
             for x, each in zip(inputs, call.inputs, strict=True)
         ]
         results = [

@@ -45,24 +45,24 @@ class MatrixPlan:
         self._batches, self._stacking = batches, stacking(batches)
 
         def operand(part: Part) -> kernels.Operand:
-            if self._stacking:
-                return kernels.Operand((), self._stacking.core(part))
-            return kernels.Operand(
-                (1,) * (len(batches.batch) - len(part.batch)) + part.batch, part.core
-            )
+            return kernels.Operand(part.with_rank(len(batches.batch)).batch, part.core)
 
+        inputs, outputs = [*map(operand, batches.inputs.values())], [*map(operand, batches.outputs)]
+        if self._stacking:
+            inputs = [each.operand for each in self._stacking.inputs]
+            outputs = [each.operand for each in self._stacking.outputs]
         self._call = kernels.MatrixCall(
-            () if self._stacking else batches.batch,
+            (self._stacking or batches).batch,
             promote_to_float(dtypes.values()),
-            tuple(map(operand, batches.inputs.values())),
-            tuple(map(operand, batches.outputs)),
+            tuple(inputs),
+            tuple(outputs),
             tuple(item for item in options.items() if item[0] not in ("axis", "errors")),
         )
         self.outputs = [(part.batch + part.core, self._call.dtype) for part in batches.outputs]
         self._reshaped_outputs = [
             (position, shape)
             for position, (shape, _) in enumerate(self.outputs)
-            if self._stacking or len(batches.outputs[position].batch) < len(batches.batch)
+            if len(batches.outputs[position].batch) < len(batches.batch)
         ]
         self.mergeable = (
             self._call.longest_side <= SAME_METHOD_UP_TO
@@ -80,9 +80,10 @@ class MatrixPlan:
         summed = sum(math.prod(x.batch + x.core) for x in call.outputs if x.batch != call.batch)
         lanes = _LANES if call.longest_side <= self._kernel.lanes_up_to else 1
         temporaries, may_wait = 24 * entries * lanes, call.longest_side >= BLAS_TAKES_TURNS_FROM
+        copies = 16 * items * entries if self._stacking else 0
         if items == 1:
-            return Cost(seconds, temporaries, 0, may_wait)
-        return Cost(seconds, 16 * (held + summed), temporaries, may_wait)
+            return Cost(seconds, copies + temporaries, 0, may_wait)
+        return Cost(seconds, copies + 16 * (held + summed), temporaries, may_wait)
 
     def run(
         self, engine: kernels.Engine, tensors: Mapping[str, Array], options: Options
@@ -91,14 +92,15 @@ class MatrixPlan:
         inputs = [*map(tensors.__getitem__, batches.inputs)]
         if axis != -2:
             inputs = [np.moveaxis(tensor, axis, -2) for tensor in inputs]
-        if self._stacking:
-            inputs = list(map(self._stacking.stack, inputs, batches.inputs.values()))
+        if stacks := self._stacking:
+            inputs = [x.stacked(engine, y) for x, y in zip(stacks.inputs, inputs, strict=True)]
         results, faults = engine.run_matrices(self._kernel, self._call, inputs)
         if faults is not None and options["errors"] == "raise":
+            faults = stacks.faults(faults) if stacks else faults
             where = at_batch_indices(np.argwhere(np.broadcast_to(faults, batches.batch)))
             raise DomainError(f"{self._subject} {self._kernel.fault}{where}")
-        if self._stacking:
-            results = list(map(self._stacking.unstack, results, batches.outputs))
+        if stacks:
+            results = [x.unstacked(engine, y) for x, y in zip(stacks.outputs, results, strict=True)]
         for position, shape in self._reshaped_outputs:
             results[position] = results[position].reshape(shape)
         return results if axis == -2 else [np.moveaxis(each, -2, axis) for each in results]

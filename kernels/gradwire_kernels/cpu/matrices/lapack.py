@@ -61,7 +61,7 @@ class LapackProgram(Program):
         self._width = register_bytes() // dtype.itemsize
 
     def _fortran(self, name: str, *arguments: View | str | int | float) -> None:
-        is_lapack = name not in ("gemm", "gemv", "syrk", "trsm")
+        is_lapack = name not in ("gemm", "gemv", "syrk", "trsm", "trsv")
         self.uses_blas, self.uses_lapack = True, self.uses_lapack or is_lapack
         module = "scipy.linalg.cython_" + ("lapack" if is_lapack else "blas")
         function = get_cython_function_address(
@@ -182,6 +182,11 @@ class LapackProgram(Program):
             return out
         (a, a_flipped), (b, b_flipped) = _stored(triangle), _stored(right)
         out = self.copy(b)
+        if right.columns == 1:
+            # trsm would first copy the whole triangle into its own layout.
+            kinds = "LU"[lower != a_flipped], "TN"[a_flipped], "NU"[unit]
+            self._fortran("trsv", *kinds, a.rows, a, _leading(a), out, 1)
+            return out
         flags = "RL"[b_flipped], "LU"[lower != a_flipped], "NT"[a_flipped != b_flipped], "NU"[unit]
         self._fortran(
             "trsm", *flags, out.columns, out.rows, 1.0, a, _leading(a), out, _leading(out)
