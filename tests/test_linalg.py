@@ -250,6 +250,17 @@ def test_empty_batches_and_matrices(gw):
         assert result.shape == (2, 0, 0)
 
 
+@pytest.mark.parametrize("depth", [1024, 1025, 2048, 5001])
+def test_long_products_with_small_results(local, depth):
+    rng = np.random.default_rng(depth)
+    a, b = rng.integers(-9, 9, (2, 3, depth)), rng.integers(-9, 9, (2, depth, 5))
+    for options in flag_combinations("gemm2"):
+        x, y = (t.mT if options[f"transpose_{key}"] else t for key, t in [("a", a), ("b", b)])
+        np.testing.assert_array_equal(local.gemm2(x.copy(), y.copy(), **options), 0.75 * a @ b)
+    np.testing.assert_array_equal(local.syrk(a), a @ a.mT)
+    np.testing.assert_array_equal(local.syrk(b, transpose=True), b.mT @ b)
+
+
 def thin_inputs(name, shared, rng, batch, width, options):
     """The shared matrix has a side of 24, and the others are `width` vectors of that length."""
     inputs = forward_inputs(name, rng, batch, 24, options)

@@ -13,7 +13,7 @@ from ...linalg.elimination import order_from_swaps
 from ...linalg.matrix import Matrix
 from ...linalg.packing import makediag
 from ...linalg.program import Lu, Program, View, as_lower
-from ...simd.control import when
+from ...simd.control import for_range, when
 from ...simd.emit import FLOAT32, INT32, INT64, Dtype, builder, llvm_type
 from ...simd.memory import Pointer
 from ..jit import register_bytes
@@ -21,6 +21,8 @@ from .moves import transpose
 from .strips import Diagonal, strip_shape, substitute
 
 _STRIP_ROWS, _STRIP_COLUMNS = 512, 2048
+# For products within a million multiplications, OpenBLAS has kernels that do not pack.
+_UNPACKED_WORK, _SLICE = 10**6, 1024
 _PANEL = 64  # Columns of workspace for LAPACK's blocked algorithms.
 
 
@@ -29,6 +31,15 @@ def _call_fortran(function: Matrix, *arguments: Matrix) -> None:
     signature = ir.FunctionType(ir.VoidType(), [llvm_type(INT64)] * len(addresses))
     target = Pointer(function.data.address, INT64)[0].value
     builder().call(builder().inttoptr(target, signature.as_pointer()), addresses)
+
+
+def _gemm_on_slices(first: Matrix, second: Matrix, function: Matrix, *arguments: Matrix) -> None:
+    """Each slice of the two operands starts at one of the rows of `first` and `second`."""
+    with for_range(0, first.rows) as i:
+        given = list(arguments)
+        for position, starts in ((6, first), (8, second)):
+            given[position] = replace(given[position], data=starts.at(i, 0))
+        _call_fortran(function, *given)
 
 
 def _spoil_if_failed(result: Matrix, status: Matrix) -> None:
@@ -51,6 +62,10 @@ def _stored(matrix: View) -> tuple[View, bool]:
     return (matrix, False) if matrix.has_contiguous_rows else (matrix.T, True)
 
 
+def _suits_slices(out: View) -> bool:
+    return 0 < out.rows * out.columns * _SLICE <= _UNPACKED_WORK
+
+
 class LapackProgram(Program):
     lanes = 1
 
@@ -60,16 +75,15 @@ class LapackProgram(Program):
         self.uses_blas = self.uses_lapack = False
         self._width = register_bytes() // dtype.itemsize
 
-    def _fortran(self, name: str, *arguments: View | str | int | float) -> None:
+    def _function(self, name: str) -> View:
         is_lapack = name not in ("gemm", "gemv", "syrk", "trsm", "trsv")
         self.uses_blas, self.uses_lapack = True, self.uses_lapack or is_lapack
         module = "scipy.linalg.cython_" + ("lapack" if is_lapack else "blas")
-        function = get_cython_function_address(
-            module, ("s" if self.dtype == FLOAT32 else "d") + name
-        )
-        self.step(
-            _call_fortran, (), self.number(np.int64(function)), *map(self._argument, arguments)
-        )
+        prefix = "s" if self.dtype == FLOAT32 else "d"
+        return self.number(np.int64(get_cython_function_address(module, prefix + name)))
+
+    def _fortran(self, name: str, *arguments: View | str | int | float) -> None:
+        self.step(_call_fortran, (), self._function(name), *map(self._argument, arguments))
 
     def _argument(self, value: View | str | int | float) -> View:
         if isinstance(value, View):
@@ -126,21 +140,21 @@ class LapackProgram(Program):
             )
         out = self.new(left.rows, right.columns)
         (a, a_flipped), (b, b_flipped) = _stored(left), _stored(right)
-        flags = "NT"[b_flipped], "NT"[a_flipped]
-        sizes = out.columns, out.rows, left.columns
-        self._fortran(
-            "gemm",
-            *flags,
-            *sizes,
-            float(scale),
-            b,
-            _leading(b),
-            a,
-            _leading(a),
-            0.0,
-            out,
-            _leading(out),
-        )
+
+        def arguments(depth: int, kept: float) -> list[View | str | int | float]:
+            sizes, operands = (out.columns, out.rows, depth), (b, _leading(b), a, _leading(a))
+            flags = "NT"[b_flipped], "NT"[a_flipped]
+            return [*flags, *sizes, float(scale), *operands, kept, out, _leading(out)]
+
+        slices = max(0, left.columns - 1) // _SLICE if _suits_slices(out) else 0
+        self._fortran("gemm", *arguments(first := left.columns - slices * _SLICE, 0.0))
+        if slices:
+            starts = [
+                View(x.buffer, slices, 1, _SLICE * x.row_step, offset=x.offset + first * x.row_step)
+                for x in (right, left.T)
+            ]
+            given = map(self._argument, arguments(_SLICE, 1.0))
+            self.step(_gemm_on_slices, (), *starts, self._function("gemm"), *given)
         return out
 
     def _times_column(self, matrix: View, column: View, scale: float) -> View:
@@ -153,6 +167,8 @@ class LapackProgram(Program):
         return out
 
     def gram(self, a: View, scale: float) -> View:
+        if a.rows**2 * min(a.columns, _SLICE) <= _UNPACKED_WORK:
+            return self.mirrored(self.product(a, a.T, scale))
         out, (stored, flipped) = self.new(a.rows, a.rows), _stored(a)
         operand = float(scale), stored, _leading(stored)
         self._fortran(
