@@ -36,8 +36,9 @@ def test_reference_table(local, name, dtype):
 
 @wide_floats
 def test_gamma_regime_borders(local, dtype):
-    shapes = [1e-4, 0.1, 1, 3.9, *either_side(5, 10), 300, 1e7]
-    cases = [(a, x) for a in shapes for x in either_side(1, 4, a, a * np.e, a / np.e)]
+    shapes = [1e-4, 0.1, 1, 3.9, *either_side(5, 10, 50), 300, 1e7]
+    ratios = np.exp([-1, -0.5, 0, 0.5, 1])
+    cases = [(a, x) for a in shapes for x in either_side(1, 4, *a * ratios)]
     assert_exact(local, "standard_gamma_grad", cases, dtype)
 
 

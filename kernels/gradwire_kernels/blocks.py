@@ -69,11 +69,12 @@ def compute_block(
     extent: Extent,
     inputs: Sequence[Array],
     outputs: Sequence[Array],
+    in_c_order: Callable[[Array], Array] | None = None,
 ) -> None:
     op.compute(
         block,
         *[
-            block_of(tensor, call.batch, call.row, extent, dtype)
+            block_of(tensor, call.batch, call.row, extent, dtype, in_c_order)
             for tensor, dtype in zip(inputs, call.input_dtypes, strict=True)
         ],
         *[output[extent.start : extent.stop] for output in outputs],

@@ -3,6 +3,7 @@
 import math
 import platform
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..linalg.batches import Outcome
 from ..linalg.ops import MatrixCall, MatrixOp
 from ..op import Array, Call, Op, Shape
 from ..pool import for_each
+from ..rearranging import in_c_order
 from ..simd.emit import Dtype
 from .allocation import allocate
 from .broadcast.run import run_binary
@@ -34,6 +36,7 @@ class CpuEngine:
         self.threads = threads
         self.device_name = f"{platform.machine()}, {threads} threads"
         self.serial: CpuEngine = CpuEngine(1) if threads > 1 else self
+        self._in_c_order = partial(in_c_order, self.serial)
 
     def adopt(self, value: Any) -> None:
         return None
@@ -64,7 +67,7 @@ class CpuEngine:
 
         def run_block(extent: Extent) -> None:
             block = CpuBlock(call, options, extent.start)
-            compute_block(op, call, block, extent, inputs, outputs)
+            compute_block(op, call, block, extent, inputs, outputs, self._in_c_order)
 
         grain = max(1, op.grain(call, inputs, options))
         if items > grain:

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..formula import Piecewise, Tiers, tiered
+from ..formula import Case, Piecewise, Tiers, tiered
 from ..simd.emit import FLOAT32, FLOAT64
 from ..simd.vector import Vector, at_most, where
 from ..special.digamma import digamma, digamma_excess
@@ -32,6 +32,8 @@ PLANS = {
     FLOAT64: Plan(1e-15, 10, {1: 17, math.inf: 35}, 21),
 }
 SERIES_BELOW = 4  # Past the mean, the series loses a factor x exp(x) to cancellation.
+# Most draws of a large shape lie this near to it in log(x / a), where far fewer terms serve.
+NARROW_FROM, NARROW_RADIUS = 50, 0.5
 
 
 class Draw:
@@ -110,7 +112,7 @@ def _fraction(a: Vector, draw: Draw, terms: int, tolerance: float) -> Vector:
 
 
 @cache
-def _uniform_coefficients(smallest_a: float, tolerance: float) -> list[list[float]]:
+def _uniform_coefficients(smallest_a: float, radius: float, tolerance: float) -> list[list[float]]:
     """Taylor coefficients, in u = log(x / a), of the h_k in elasticity ~ sum of h_k(u) / a**k.
 
     h = d(log x)/da solves dh/du + a (1 - exp u) h = psi(a) - log a - u. Matching powers of a
@@ -118,7 +120,9 @@ def _uniform_coefficients(smallest_a: float, tolerance: float) -> list[list[floa
     """
     leading = [bernoulli(n) / math.factorial(n) for n in range(56)]
     row, rows = leading, list[list[float]]()
-    while kept := [n for n, c in enumerate(row) if abs(c) / smallest_a ** len(rows) > tolerance]:
+    while kept := [
+        n for n, c in enumerate(row) if abs(c) * radius**n / smallest_a ** len(rows) > tolerance
+    ]:
         rows.append([float(c) for c in row[: kept[-1] + 1]])
         shifted = [n * c for n, c in enumerate(row)][2:]
         row = [
@@ -128,19 +132,25 @@ def _uniform_coefficients(smallest_a: float, tolerance: float) -> list[list[floa
     return rows
 
 
-def _uniform_expansion(a: Vector, draw: Draw, plan: Plan) -> Vector:
+def _uniform_expansion(a: Vector, draw: Draw, *regime: float) -> Vector:
     reciprocal = 1 / a
     u = log_positive(draw.x * reciprocal)
-    rows = _uniform_coefficients(plan.uniform_from, plan.tolerance)
+    rows = _uniform_coefficients(*regime)
     return draw.from_elasticity(polynomial(reciprocal, [polynomial(u, row) for row in rows]), a)
 
 
 def _derivative(a: Vector, draw: Draw, plan: Plan) -> Piecewise:
     x = draw.x
-    central = (a >= plan.uniform_from) & (a * (1 / math.e) <= x) & (x * (1 / math.e) <= a)
+
+    def central(smallest_a: float, radius: float) -> Case:
+        least_ratio = math.exp(-radius)
+        inside = (a >= smallest_a) & (a * least_ratio <= x) & (x * least_ratio <= a)
+        return inside, partial(_uniform_expansion, a, draw, smallest_a, radius, plan.tolerance)
+
     lower = (x < a) | (x < SERIES_BELOW)
     return Piecewise(
-        (central, partial(_uniform_expansion, a, draw, plan)),
+        central(NARROW_FROM, NARROW_RADIUS),
+        central(plan.uniform_from, 1),
         *tiered(lower, x, plan.series_terms, partial(_series, a, draw, tolerance=plan.tolerance)),
         (~lower, partial(_fraction, a, draw, plan.fraction_terms, plan.tolerance)),
     )
