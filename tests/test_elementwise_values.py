@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from ml_dtypes import finfo
 
+from gradwire.ops import OPS
 from tests.broadcasts import COMPLEX_OPS, random_tensor
 from tests.kernel_runs import units_in_the_last_place
 from tests.points import log_uniform
@@ -80,6 +81,34 @@ def test_complex_corners(local):
     assert local.pow_backward([1 + 0j] * 3, [0j] * 3, [0j, 1, 2]).dx.tolist() == [0, 1, 0]
     for size in (1e-300, 1e300):
         assert local.divide((3 + 4j) * size, (1 - 2j) * size) == pytest.approx(-1 + 2j, rel=1e-15)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("complex64", 39), ("complex128", 320)])
+def test_complex_quotients_scale_with_their_operands(local, dtype, most):
+    """Moderate operands take a shorter path than the others."""
+    rng = np.random.default_rng(3)
+    dout, x, y = (random_tensor(rng, (3000,), dtype) for _ in range(3))
+    up, down = (2.0 ** rng.integers(-most, most, (2, 3000))).astype(x.real.dtype)
+    results = [local.divide(x * up, y * down), *local.divide_backward(dout, x * up, y * down)]
+    plain = [local.divide(x, y), *local.divide_backward(dout, x, y)]
+    factors = [up / down, 1 / down, up / down / down]
+    for result, unscaled, factor in zip(results, plain, factors, strict=True):
+        assert relative_error(result, unscaled * factor).max() < 4 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    "op",
+    [*BINARY, "divide_backward", "pow_backward", "maximum_backward", "divide_triple_backward"],
+)
+def test_halves_give_the_rounded_float32_results(local, op, dtype):
+    count = len(OPS[op].inputs)
+    tensors = np.random.default_rng(4).integers(2**16, size=(count, 5003), dtype="u2").view(dtype)
+    with np.errstate(all="ignore"):
+        wide = np.array(getattr(local, op)(*tensors.astype(np.float32)))
+        results = np.array(getattr(local, op)(*tensors))
+        np.testing.assert_array_equal(results.astype(float), wide.astype(dtype).astype(float))
+    assert results.dtype == dtype
 
 
 @wide_floats

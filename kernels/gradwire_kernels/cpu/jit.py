@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 
 from ..identity import fingerprint
 from ..op import Array
-from ..simd.emit import INT64, Dtype, builder, emitting_into, llvm_type
+from ..simd.emit import INT64, Dialect, Dtype, builder, emitting_into, llvm_type
 from ..simd.memory import Index, Pointer, Span, as_index
 from ..simd.vector import Vector
 from .arrays import address, span_in
@@ -43,6 +43,11 @@ def register_bytes() -> int:
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 
+class _Host(Dialect):
+    def __init__(self) -> None:
+        self.converts_float16 = "+f16c" in target()[2].split(",")
+
+
 def _routine_entry(a: int, b: int, c: int, d: int, e: int, f: int) -> int:
     return body((a, b, c, d, e, f))  # type: ignore[name-defined, no-any-return]  # noqa: F821
 
@@ -60,7 +65,7 @@ def _compiled(
 
     def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
         given = [Vector(code.extract_value(arguments[0], n), INT64) for n in range(taken)]
-        with emitting_into(code):
+        with emitting_into(code, _Host()):
             result = emit(*given)
             return as_index(0 if result is None else result).value
 

@@ -84,6 +84,9 @@ class BinaryOp(NamedTuple):
             dtype.kind == "c" or (dtype.kind == "f" and self.order >= start)
         )
 
+    def is_always_careful(self, dtype: Dtype) -> bool:
+        return dtype.kind == "c" and RULES[self.name].careful_if_complex
+
 
 class Evaluation:
     """An op's outputs at one vector of inputs. `given` says at run time which are really there."""
@@ -147,16 +150,19 @@ def evaluated(
 ) -> list[Number]:
     """`results` of a plain evaluation, or of a careful one in the lanes that need it."""
     evaluation, wide = partial(Evaluation, op, dtype, values, given), op.is_wide(dtype)
-    if not wide or dtype.kind == "c":
+    if not wide or op.is_always_careful(dtype):
         return results(evaluation(careful=wide))
-    plain, lanes = evaluation(), values["x"].lanes
-    chosen, ordinary = [Variable(x) for x in results(plain)], plain.is_ordinary().splat(lanes)
+    plain, lanes = evaluation(), parts(values["x"])[0].lanes
+    chosen = [partwise(Variable, z) for z in results(plain)]
+    ordinary = plain.is_ordinary().splat(lanes)
     with when(any_lane(~ordinary)):
         for result, mended in zip(chosen, results(evaluation(careful=True)), strict=True):
-            result.set(where(ordinary, result.get(), mended))
+            for part, mended_part in zip(parts(result), parts(mended), strict=True):
+                part.set(where(ordinary, part.get(), mended_part))
+    numbers = [partwise(Variable.get, z) for z in chosen]
     if op.order:
-        return [result.get() for result in chosen]
-    return [with_exact_cases(RULES[op.name], values["x"], values["y"], chosen[0].get())]
+        return numbers
+    return [with_exact_cases(RULES[op.name], values["x"], values["y"], numbers[0])]
 
 
 _SUFFIXES = ("", "_backward", "_double_backward", "_triple_backward")

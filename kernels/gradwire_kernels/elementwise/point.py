@@ -8,6 +8,7 @@ from functools import partial, reduce
 from ..simd.control import where_rare
 from ..simd.emit import BOOL
 from ..simd.vector import Vector, constant
+from ..special.complex import Complex
 from ..special.scaled import Scaled
 from .numbers import Number, parts, partwise
 
@@ -36,7 +37,8 @@ class Point:
 
     def is_ordinary(self) -> Vector:
         """Whether plain float64 will do, given moderate cotangents."""
-        if self.single:
+        # Complex terms that overflowed would cancel to NaN.
+        if self.single and not isinstance(self.plain_x, Complex):
             return constant(True, BOOL)
         return is_moderate(self.plain_x) & is_moderate(self.plain_y)
 
@@ -54,6 +56,8 @@ class Rule:
     point: Callable[[Number, Number, bool, bool], Point] = Point
     # From this order on, products may overflow on the way: compute in float64, or else Scaled.
     wide_from: int | None = None
+    # Its complex form has no plain evaluation.
+    careful_if_complex: bool = False
     # It only compares its operands, so integers need not be rounded to floats first.
     compares: bool = False
     # Its derivatives are constants, so a backward pass need not read the operands.

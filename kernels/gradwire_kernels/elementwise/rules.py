@@ -77,6 +77,7 @@ RULES = {
         },
         pow_point,
         wide_from=0,
+        careful_if_complex=True,
         registers=4,
         exact_cases={
             2: lambda x: (x * x).rounded(),

@@ -30,6 +30,9 @@ Value = TypeVar("Value")
 class Dialect:
     """The float operations that a compiler other than LLVM's own may want spelled differently."""
 
+    # Without instructions for that, LLVM's conversion would need a runtime library.
+    converts_float16 = False
+
     def negate(self, x: ir.Value) -> ir.Value:
         return builder().fneg(x)
 

@@ -4,8 +4,20 @@ import math
 
 import ml_dtypes
 import numpy as np
+from llvmlite import ir
 
-from .emit import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, Dtype
+from .emit import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    UINT16,
+    UINT32,
+    Dtype,
+    builder,
+    dialect,
+    llvm_type,
+)
 from .vector import Vector, at_least, at_most, constant, where
 
 HALVES = (FLOAT16, BFLOAT16)
@@ -73,14 +85,21 @@ class _Bfloat16(Format):
 
 
 class _Float16(Format):
-    """In integer arithmetic, as LLVM's own conversion needs a runtime library on older CPUs."""
+    """In integer arithmetic, where the processor cannot convert it."""
 
     _DROPPED_BITS = 13
     _BIAS_GAP = (127 - 15) << 23
     _INFINITY = 0x7C00
 
+    def _half_type(self, lanes: int) -> ir.Type:
+        return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
+
     def encode(self, x: Vector) -> Vector:
         x = x.astype(FLOAT32)
+        if dialect().converts_float16:
+            half = builder().fptrunc(x.value, self._half_type(x.lanes))
+            bits = Vector(builder().bitcast(half, llvm_type(UINT16, x.lanes)), UINT16)
+            return where(x == x, bits, bits & 0x8000 | 0x7E00)
         size = abs(x)
         normal = _shifted_to_nearest_even(size.view(UINT32) - self._BIAS_GAP, self._DROPPED_BITS)
         # Just above 1/2, float32 has the spacing of float16's subnormals.
@@ -89,6 +108,9 @@ class _Float16(Format):
         return (where(x == x, bits, 0x7E00) | x.view(UINT32) >> 16 & 0x8000).astype(UINT16)
 
     def decode(self, bits: Vector) -> Vector:
+        if dialect().converts_float16:
+            half = builder().bitcast(bits.value, self._half_type(bits.lanes))
+            return Vector(builder().fpext(half, llvm_type(FLOAT32, bits.lanes)), FLOAT32)
         wide = bits.astype(UINT32)
         size = wide & 0x7FFF
         moved = size << self._DROPPED_BITS

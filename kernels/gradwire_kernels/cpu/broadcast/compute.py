@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from ...elementwise.numbers import Number, partwise
 from ...elementwise.ops import BinaryOp, Evaluation
@@ -9,19 +10,28 @@ from ...elementwise.point import Rule, is_exact_case, with_exact_cases
 from ...elementwise.rules import RULES
 from ...elementwise.storage import load, part_dtype, store
 from ...simd.control import for_vectors, when
-from ...simd.emit import BOOL, INT64, UINT8, Dtype
+from ...simd.emit import BOOL, INT64, Dtype
 from ...simd.lanes import any_lane
 from ...simd.memory import Pointer, Variable
 from ...simd.vector import Vector, constant, where
 from ..jit import register_bytes
+from .copies import prefetch
 
-# The hardware prefetcher rests while a tile is summed, so fetch into the next tile before that.
-_PREFETCH_BYTES = 4096
+
+class Stored(NamedTuple):
+    """The dtypes in which the routine finds its inputs, and leaves its results."""
+
+    operands: Dtype
+    cotangents: Dtype
+    results: Dtype
+
+    def of_input(self, position: int) -> Dtype:
+        return self.operands if position < 2 else self.cotangents
 
 
 def compute(
     op: BinaryOp,
-    operand_dtype: Dtype,
+    stored: Stored,
     dtype: Dtype,
     addresses: Vector,
     masks_at: Vector,
@@ -43,8 +53,8 @@ def compute(
 
     def evaluation(start: Vector, lanes: int, careful: bool = False) -> Evaluation:
         values = {
-            name: load(source, operand_dtype if name in ("x", "y") else dtype, start & mask, lanes)
-            for name, (source, mask) in zip(names, sources, strict=True)
+            names[n]: load(source, stored.of_input(n), start & mask, lanes)
+            for n, (source, mask) in enumerate(sources)
         }
         return Evaluation(op, dtype, values, given, careful)
 
@@ -53,14 +63,14 @@ def compute(
             if result is not None:
                 with when(target != 0):
                     if ordinary is not None:
-                        before = load(target, dtype, start, ordinary.lanes)
+                        before = load(target, stored.results, start, ordinary.lanes)
                         result = partwise(partial(_unless, ordinary), result, before)
-                    store(target, dtype, start, result)
+                    store(target, stored.results, start, result)
 
     def plainly(start: Vector, lanes: int) -> None:
-        for address in [source for source, _ in sources] + targets:
-            ahead = Pointer.at(address + start * dtype.itemsize, UINT8) + _PREFETCH_BYTES
-            ahead.prefetch(lanes * dtype.itemsize)
+        streams = [(source, stored.of_input(n)) for n, (source, _) in enumerate(sources)]
+        for address, kind in streams + [(target, stored.results) for target in targets]:
+            prefetch(address, kind, start, lanes)
         plain = evaluation(start, lanes)
         write(start, plain.outputs())
         if wide:
@@ -76,7 +86,7 @@ def compute(
 
     def generally() -> None:
         lanes = register_bytes() // (8 if wide else part_dtype(dtype).itemsize)
-        if wide and dtype.kind == "c":
+        if op.is_always_careful(dtype):
             for_vectors(count, lanes, carefully)
             return
         for_vectors(count, lanes * rule.registers, plainly)
@@ -85,14 +95,14 @@ def compute(
                 for_vectors(count, lanes, mend)
 
     if rule.exact_cases and dtype.kind == "f" and not op.order:
-        _with_shortcuts(rule, dtype, sources, targets[0], count, generally)
+        _with_shortcuts(rule, stored, sources, targets[0], count, generally)
     else:
         generally()
 
 
 def _with_shortcuts(
     rule: Rule,
-    dtype: Dtype,
+    stored: Stored,
     sources: list[tuple[Vector, Vector]],
     target: Vector,
     count: Vector,
@@ -101,19 +111,19 @@ def _with_shortcuts(
     """Exact cases get a pass of their own. In the general one they would crowd the registers."""
 
     def operands(start: Vector, lanes: int) -> list[Vector]:
-        return [load(source, dtype, start & mask, lanes) for source, mask in sources]
+        return [load(source, stored.operands, start & mask, lanes) for source, mask in sources]
 
     def replace(start: Vector, lanes: int) -> None:
         x, y = operands(start, lanes)
         with when(any_lane(is_exact_case(rule, y))):
-            before = load(target, dtype, start, lanes)
-            store(target, dtype, start, with_exact_cases(rule, x, y, before))
+            before = load(target, stored.results, start, lanes)
+            store(target, stored.results, start, with_exact_cases(rule, x, y, before))
 
     is_one_number, is_exact = sources[1][1] == 0, is_exact_case(rule, operands(count.full(0), 1)[1])
     with when(~(is_one_number & is_exact)):
         generally()
     with when(~is_one_number | is_exact):
-        for_vectors(count, register_bytes() // dtype.itemsize, replace)
+        for_vectors(count, register_bytes() // stored.results.itemsize, replace)
 
 
 def _unless(ordinary: Vector, mended: Vector, before: Vector) -> Vector:

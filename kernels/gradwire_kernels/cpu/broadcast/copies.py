@@ -4,7 +4,7 @@ from functools import partial
 
 from ...elementwise.storage import load, store
 from ...simd.control import for_range, for_vectors, when
-from ...simd.emit import INT64, Dtype
+from ...simd.emit import INT64, UINT8, Dtype
 from ...simd.lanes import lanes_below
 from ...simd.memory import Pointer, Variable
 from ...simd.permutations import load_vectors, picked, rows_of, store_vectors
@@ -14,10 +14,17 @@ from ..jit import register_bytes
 _PREFETCH_BYTES = 4096
 
 
+def prefetch(address: Vector, dtype: Dtype, start: Vector, lanes: int) -> None:
+    """Ahead of these elements, as the hardware's prefetcher rests during a tile's other steps."""
+    ahead = Pointer.at(address + start * dtype.itemsize, UINT8) + _PREFETCH_BYTES
+    ahead.prefetch(lanes * dtype.itemsize)
+
+
 def convert(
     source_dtype: Dtype, dtype: Dtype, target: Vector, source: Vector, count: Vector
 ) -> None:
     def step(start: Vector, lanes: int) -> None:
+        prefetch(source, source_dtype, start, lanes)
         store(target, dtype, start, load(source, source_dtype, start, lanes))
 
     for_vectors(count, register_bytes() // 4, step)

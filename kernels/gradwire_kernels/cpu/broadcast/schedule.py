@@ -10,10 +10,11 @@ from ...elementwise.ops import BinaryCall, BinaryOp, Tensor
 from ...elementwise.storage import part_dtype, sum_dtype
 from ...op import Shape
 from ...simd.emit import Dtype
+from ...simd.formats import HALVES
 from ...simd.memory import CACHE_LINE
 from ..jit import Tables, routine
 from . import copies, sums
-from .compute import compute
+from .compute import Stored, compute
 from .operands import (
     Inputs,
     Outputs,
@@ -35,31 +36,38 @@ def _padded(size: int) -> int:
     return size + -size % CACHE_LINE + _PADDING
 
 
+def _stored(op: BinaryOp, call: BinaryCall) -> Stored:
+    """Halves of one kind are converted as they are computed, and not in passes of their own."""
+    operands, dtype = op.working_dtypes(call)
+    if call.dtype not in HALVES or any(x and x.dtype != call.dtype for x in call.inputs):
+        return Stored(operands, dtype, dtype)
+    unsummed = all(x in (None, Tensor(call.shape, call.dtype)) for x in call.outputs)
+    return Stored(call.dtype, call.dtype, call.dtype if unsummed else dtype)
+
+
 class Planned:
     """A Schedule in memory."""
 
     def __init__(self, op: BinaryOp, call: BinaryCall, strides: Sequence[Shape | None]) -> None:
         self._table = Tables().add
         self.workspace_bytes = self.partial_bytes = 0
-        operand_dtype, self._dtype = op.working_dtypes(call)
         inputs, (needed, computed) = read_inputs(op, call, strides), op.needs(call)
         shape, outputs = call.shape, {len(call.inputs) + n: x for n, x in computed.items()}
         self._is_large = math.prod(shape) >= _SPECIALISED_FROM
+        self._dtype, self._stored = op.working_dtypes(call)[1], _stored(op, call)
         if any(tensor.shape != shape for tensor in outputs.values()):
             self._tiling = summed_tiling(shape, needed[0].shape, needed[1].shape)
         else:
             shape, inputs, outputs = with_merged_axes(shape, inputs, outputs)
-            self._tiling = unsummed_tiling(shape, self._dtype, inputs, outputs)
-        self.address = self._table(self._schedule(op, operand_dtype, inputs, outputs))
+            self._tiling = unsummed_tiling(shape, self._stored.results, inputs, outputs)
+        self.address = self._table(self._schedule(op, inputs, outputs))
 
-    def _schedule(
-        self, op: BinaryOp, operand_dtype: Dtype, inputs: Inputs, outputs: Outputs
-    ) -> Schedule[int]:
+    def _schedule(self, op: BinaryOp, inputs: Inputs, outputs: Outputs) -> Schedule[int]:
         grid, edges = self._tiling, self._tiling.task_edges()
         self.tasks = len(edges) - 1
         self.most_workers = min(self.tasks, grid.most_workers)
         sources = [
-            self._source(slot, *operand, operand_dtype if slot < 2 else self._dtype)
+            self._source(slot, *operand, self._stored.of_input(slot))
             for slot, operand in inputs.items()
         ]
         sinks = [self._sink(slot, tensor) for slot, tensor in outputs.items()]
@@ -67,7 +75,7 @@ class Planned:
         spare = self._buffer(16) if any(needs_spare) else 0
         axes = grid.grid_axes
         return Schedule(
-            compute=routine(compute, op, operand_dtype, self._dtype),
+            compute=routine(compute, op, self._stored, self._dtype),
             tasks=self.tasks,
             task_edges=self._table(edges),
             segments=grid.segments(),
@@ -149,7 +157,7 @@ class Planned:
         tile = grid.sums_tile(tensor.shape) if accumulates else grid.tile
         halvings = grid.halvings(tile, tensor.shape, parts)
         summed = sum_dtype(self._dtype) if accumulates else self._dtype
-        in_place = not accumulates and not halvings and tensor.dtype == self._dtype
+        in_place = not accumulates and not halvings and tensor.dtype == self._stored.results
         open_tiles = grid.tiles(grid.minor) if over_major else int(accumulates)
         merges, partials = over_major and grid.segments() > 1, self.partial_bytes
         # Twice the room, for the rounding errors.
