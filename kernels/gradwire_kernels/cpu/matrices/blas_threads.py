@@ -15,6 +15,13 @@ def _libraries() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set(library: Any, count: int) -> None:
+    """threadpoolctl heeds only the thread that it last heard from, until that is cleared."""
+    threadpoolctl.OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(count)
+    threadpoolctl.OpenBLASController.clear_controlling_thread()
+
+
 class _Setting:
     """The count belongs to the whole process. Calls that want the same one run together."""
 
@@ -31,7 +38,7 @@ class _Setting:
                 settings = ((library, library.num_threads) for library in _libraries())
                 self._before = [(library, had) for library, had in settings if had != count]
                 for library, _ in self._before:
-                    library.set_num_threads(count)
+                    _set(library, count)
             self._count, self._users = count, self._users + 1
         try:
             yield
@@ -40,7 +47,7 @@ class _Setting:
                 self._users -= 1
                 if not self._users:
                     for library, had in self._before:
-                        library.set_num_threads(had)
+                        _set(library, had)
                     self._changed.notify()
 
 
