@@ -16,7 +16,7 @@ from ..programs.loops import Nest, emit_loop
 from ..programs.steps import Loop, Routine, Slot, Step
 from ..simd.control import for_range
 from ..simd.emit import INT64, UINT8, Dtype
-from ..simd.memory import CACHE_LINE, Pointer, Span, stack_buffer
+from ..simd.memory import CACHE_LINE, Index, Pointer, Span, stack_buffer
 from ..simd.vector import Vector, constant
 from ..workspace import offsets_by_lifetime
 from .allocation import allocate
@@ -52,14 +52,23 @@ def _emit_loop(
         emit_loop(nest, slots, lanes, [turn][: len(nest.parallel)])
 
 
+class _SharedMatrix(Matrix):
+    """One that is stored once, and read into every lane."""
+
+    def __getitem__(self, index: tuple[Index, Index]) -> Vector:
+        return self.at(*index).load().splat(self.lanes)
+
+
 def _emit_routine(
     routine: Routine, kinds: Kinds, lanes: int, table: Vector, places: Vector, *_: Vector
 ) -> None:
     pointers = _pointers(kinds, table, places)
 
     def matrix(view: FixedView[int | str]) -> Matrix:
-        if isinstance(view.memory, int):
+        if isinstance(view.memory, int) and kinds[view.memory][1]:
             return view.at(pointers[view.memory], lanes, lanes)
+        if isinstance(view.memory, int):
+            return _SharedMatrix(**vars(view.at(pointers[view.memory], 1, lanes)))
         cell = stack_buffer(routine.dtype, lanes)
         cell.store(constant(float(view.memory), routine.dtype, lanes))
         return view.at(cell, 0, lanes)

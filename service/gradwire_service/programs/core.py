@@ -9,6 +9,7 @@ Beside the client's primitives it has these:
 | checked(x, valid) | x. The item fails unless `valid` holds everywhere |
 | final(x) | x, whose derivative is not supported |
 | vary(x), batch_sum(x) | A shared value as each item's own, and the sum over the items |
+| batch_sum(a, b) | The sum over the items of a^T b. It has no derivative of its own |
 | embed, scatter | The transposes of slice and gather |
 """
 

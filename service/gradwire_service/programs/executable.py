@@ -33,7 +33,7 @@ class Executable:
         steps = lowered.steps()
         used = {phase: {s for step in steps[phase] for s in slots_of(step)} for phase in Phase}
         refs = [*lowered.inputs.values(), *lowered.faults.values(), *lowered.outputs]
-        refs += [ref for pair in lowered.batch_sums for ref in pair]
+        refs += [ref for factors, total in lowered.batch_sums for ref in (*factors, total)]
         outside = {ref.slot for ref in refs if ref.slot} | set(lowered.constants)
         self.schedules: dict[Phase, Schedule] = {}
         self.costs: dict[Phase, PhaseCost] = {}

@@ -9,11 +9,14 @@ import numpy as np
 import gradwire_kernels as kernels
 from gradwire import DomainError
 from gradwire.dtypes import FLOAT64
+from gradwire.ops import OPS
 from gradwire.tensors import Array
 from gradwire_kernels.interruption import until_stopped
 from gradwire_kernels.pool import for_each
 
+from ..plans import plan
 from ..plans.matrices import at_batch_indices
+from ..validation import checked_options
 from .executable import Executable
 from .fusion import Phase
 from .tiles import Tile
@@ -110,10 +113,21 @@ class Execution:
                 output[part] = tile.get(ref)
                 if failed.size:
                     output[part][engine.to_device(failed)] = _blank(output)
-        for total, (ref, _) in zip(sums, lowered.batch_sums, strict=True):
-            terms = tile.get(ref)
-            terms = terms[engine.to_device(np.flatnonzero(codes == 0))] if failed.size else terms
-            total += terms.sum(0, dtype=FLOAT64)
+        for total, (refs, _) in zip(sums, lowered.batch_sums, strict=True):
+            terms = list(map(tile.get, refs))
+            if failed.size:
+                terms = [x[engine.to_device(np.flatnonzero(codes == 0))] for x in terms]
+            total += terms[0].sum(0, dtype=FLOAT64) if len(terms) == 1 else _product(engine, terms)
+
+
+def _product(engine: kernels.Engine, factors: Sequence[Array]) -> Array:
+    """The sum over the items of a^T b, in float64. Threads would change its bits."""
+    a, b = (x.astype(FLOAT64, order="C").reshape(-1, x.shape[-1]) for x in factors)
+    options = checked_options(op := OPS["gemm2"], {}) | {"transpose_a": True}
+    planned = plan(op, (("a", FLOAT64, a.shape), ("b", FLOAT64, b.shape)), tuple(options.items()))
+    (product,) = planned.plan.run(engine.serial, {"a": a, "b": b}, options)
+    assert product is not None
+    return product
 
 
 def _blank(output: Array) -> float:

@@ -38,7 +38,7 @@ class Lowering:
         self.lanes = _lanes(self._fusion, backend)
         self.inputs: dict[str, Ref] = {}
         self.constants: dict[Slot, Array] = {}
-        self.batch_sums: list[tuple[Ref, Ref]] = []  # Each item's term, and the sum.
+        self.batch_sums: list[tuple[list[Ref], Ref]] = []  # A term or its factors, and the sum.
         self.faults = {varies: Ref(Slot(1, INT64, varies), (), ()) for varies in (False, True)}
         self.messages: list[str] = []  # A fault's code is one more than its position.
         self._refs: dict[Tracer, Ref] = {}
@@ -50,7 +50,7 @@ class Lowering:
         self.outputs = [self._in_memory(x, self._phase_of(x)) for x in outputs]
 
     def steps(self) -> dict[Phase, list[Step | OpCall]]:
-        terms = [term for term, _ in self.batch_sums]
+        terms = [ref for factors, _ in self.batch_sums for ref in factors]
         return self._stages.finished(self.outputs + terms, self._backend)
 
     def _phase_of(self, x: Tracer) -> Phase:
@@ -78,7 +78,8 @@ class Lowering:
             case "iota":
                 ref = ref._replace(slot=None)
             case "batch_sum":
-                self.batch_sums.append((self._in_memory(node.args[0], Phase.ITEMS, own=True), ref))
+                factors = [self._in_memory(x, Phase.ITEMS, own=True) for x in node.args]
+                self.batch_sums.append((factors, ref))
                 self._stages.phase = Phase.SUMMED
             case "reshape" | "transpose" | "broadcast" | "slice":
                 ref = self._view(node)
@@ -225,6 +226,9 @@ class Lowering:
         faults = self.faults[self._stages.phase == Phase.ITEMS].broadcast(draft.shape)
         draft.writes.append(Write("flag", valid, faults, self.messages.index(message) + 1))
 
+    def _room_in_a_group(self, x: Tracer) -> int:
+        return x.size * (self.lanes if self._phase_of(x) == Phase.ITEMS else 1)
+
     def _suits_lanes(self, node: Node) -> bool:
         shapes = dict(zip(OPS[node.op].inputs, (x.shape for x in node.args), strict=True))
         sides = [side for x in (*node.args, *node.outputs) for side in x.shape]
@@ -233,18 +237,17 @@ class Lowering:
             and self.lanes > 1
             and not OPS[node.op].shapes(shapes, node.options).batch
             and all(sides)
-            and max(x.size for x in node.args) <= _LARGEST_IN_LANES
+            and max(map(self._room_in_a_group, node.args)) <= _LARGEST_IN_LANES * self.lanes
         )
 
     def _lower_op(self, node: Node) -> list[Ref]:
         op, phase = kernels.OPS[node.op], self._stages.phase
+        inputs = [self._in_memory(x, self._phase_of(x)) for x in node.args]
+        self._stages.phase = phase
         if not (isinstance(op, kernels.MatrixOp) and self._suits_lanes(node)):
-            inputs = [self._in_memory(x, self._phase_of(x)) for x in node.args]
-            self._stages.phase = phase
             outputs = [self._new(y, padded=False) for y in node.outputs]
             self._stages.append(OpCall(node, inputs, outputs), [ref.slot for ref in outputs])
             return outputs
-        inputs = [self._in_memory(x, phase, own=True) for x in node.args]
         shapes, dtype = [y.shape for y in node.outputs], node.outputs[0].dtype
         program = self._backend.matrix_program(dtype)
         steps, outputs, fault = as_routines(op, program, inputs, node.options, shapes)

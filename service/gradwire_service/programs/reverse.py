@@ -12,7 +12,8 @@ from gradwire.ops import OPS
 from gradwire_kernels.elementwise.rules import RULES
 
 from . import draws, matrices
-from .core import checked, full, graph, like_first, make, partial, summed_to
+from .batch_sums import batch_sum
+from .core import checked, full, graph, make, partial, summed_to
 
 _IN_PLAIN_ARITHMETIC = ("add", "subtract", "multiply")
 _HIGHEST_PARTIAL = 3
@@ -130,7 +131,7 @@ def backward(seeds: Sequence[tuple[Tracer, Tracer]], wrt: Sequence[Tracer]) -> l
 
     def total(x: Tracer) -> Tracer | None:
         if (per_item := sums.pop((id(x), True), None)) is not None:
-            accumulate(x, like_first("batch_sum", like_first("vary", per_item)), False)
+            accumulate(x, batch_sum(per_item), False)
         return sums.get((id(x), False))
 
     for y, g in seeds:

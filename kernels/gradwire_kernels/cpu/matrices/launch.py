@@ -16,6 +16,8 @@ _TASK_BYTES = 64 << 10
 _FUSED_FROM, _FUSED_GROUPS = 256, 8  # Fewer items are not worth a compile.
 # The sides at which threads within one matrix pay: for products, and for factorisations.
 _BLAS_THREADS_FROM, _LAPACK_THREADS_FROM = 200, 600
+# Multiplications. BLAS's threads spin after a call, and slow ours by more than a short one gains.
+_THIN_THREADS_FROM = 3 * 10**8
 
 
 def _item_steps(program: Layout, call: MatrixCall) -> list[int]:
@@ -25,13 +27,14 @@ def _item_steps(program: Layout, call: MatrixCall) -> list[int]:
     return [size * call.dtype.itemsize for size in sizes + [1, 0] * bool(program.op.fault)]
 
 
-def _shares_each_matrix(program: Layout, side: int, items: int, threads: int) -> bool:
+def _shares_each_matrix(program: Layout, call: MatrixCall, items: int, threads: int) -> bool:
     """Whether the threads should work on one matrix together, and not on one each."""
     if not program.uses_blas or items == threads or items >= 2 * threads:
         return False
-    pays_from = _LAPACK_THREADS_FROM if program.uses_lapack else _BLAS_THREADS_FROM
-    # With more items than threads, only the last round leaves any idle.
-    return side >= (pays_from if items < threads else 2 * pays_from)
+    shortest = min(side for core in call.cores if len(core) == 2 for side in core)
+    side = _LAPACK_THREADS_FROM if program.uses_lapack else _BLAS_THREADS_FROM
+    side *= 2 if items > threads else 1  # Then only the last round leaves any idle.
+    return shortest >= side or max(call.sizes) * max(shortest, 16) >= _THIN_THREADS_FROM * items
 
 
 class Launch:
@@ -48,7 +51,7 @@ class Launch:
         chunk = groups * program.lanes
         worth_sharing = items * group_bytes // (program.lanes * _TASK_BYTES)
         tasks = max(1, min(-(-items // chunk), worth_sharing))
-        within = _shares_each_matrix(program, longest, items, threads)
+        within = _shares_each_matrix(program, call, items, threads)
         workers, self._blas_threads = (1, threads) if within else (min(threads, tasks), 1)
         self._program, self._tables = program, Tables()
         plan = driver.Plan(
