@@ -11,6 +11,8 @@ import torch
 jax.config.update("jax_enable_x64", True)
 
 Call = Callable[[], Any]
+Range = tuple[float, float]
+USUAL_SHAPES = 0.1, 100  # Of Gamma, Beta and Dirichlet distributions.
 
 
 @dataclass(frozen=True)

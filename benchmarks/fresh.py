@@ -1,4 +1,4 @@
-"""A case for any op in the registry, with its dtype, shapes and layout drawn from a seed."""
+"""A case for any op in the registry, with its dtype, shapes, layout and values from a seed."""
 
 import math
 from dataclasses import replace
@@ -49,5 +49,8 @@ def fresh_case(name: str, rng: np.random.Generator, about: int) -> tuple[Case, s
         form = _matrix_form(name.removesuffix("_backward"), rng, side, layout)
         return linalg.case(name, rng, max(1, size // (2 * side**2)), side, dtype, form), dtype
     family = samplers if "seed" in op.options else gradients
-    cases = [case for case in family.cases(rng, size, dtype) if case.op == name]
-    return cases[rng.integers(len(cases))], dtype
+    least = log_uniform(rng, 0.1, 100, None)
+    shapes = least, least * log_uniform(rng, 3, 1000, None)
+    cases = [case for case in family.cases(rng, size, dtype, shapes) if case.op == name]
+    case = cases[rng.integers(len(cases))]
+    return replace(case, variant=f"{case.variant} [{shapes[0]:.2g}, {shapes[1]:.2g}]"), dtype

@@ -1,4 +1,4 @@
-"""The distribution gradients, at draws from shapes log-uniform in [0.1, 100].
+"""The distribution gradients, at draws from log-uniform shapes.
 
 NumPy has none of these ops, and JAX only those of the Gamma distribution.
 """
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import torch
 
-from .case import Case, log_uniform, with_jax, with_torch
+from .case import USUAL_SHAPES, Case, Range, log_uniform, with_jax, with_torch
 
 COMPONENTS = 10
 
@@ -47,12 +47,14 @@ JAX = {
 }
 
 
-def cases(rng: np.random.Generator, size: int, dtype: str) -> Iterator[Case]:
+def cases(
+    rng: np.random.Generator, size: int, dtype: str, shapes: Range = USUAL_SHAPES
+) -> Iterator[Case]:
     info = np.finfo(dtype)
-    alpha, beta = log_uniform(rng, 0.1, 100, (2, size))
+    alpha, beta = log_uniform(rng, *shapes, (2, size))
     gamma = np.maximum(rng.gamma(alpha), info.smallest_normal)
     share = rng.beta(alpha, beta).clip(info.smallest_normal, 1 - info.epsneg)
-    row_alpha = log_uniform(rng, 0.1, 100, (max(1, size // COMPONENTS), COMPONENTS))
+    row_alpha = log_uniform(rng, *shapes, (max(1, size // COMPONENTS), COMPONENTS))
     rows = rng.gamma(row_alpha)
     rows = np.maximum(rows / rows.sum(-1, keepdims=True), info.smallest_normal)
     inputs = {

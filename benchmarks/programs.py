@@ -1,4 +1,4 @@
-"""Times the examples' steps over HTTP, beside in-process PyTorch and jitted JAX, in float64."""
+"""Times whole models' steps over HTTP, beside in-process PyTorch and jitted JAX, in float64."""
 
 import os
 import sys
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from gradwire import Client
+from gradwire import trace as gt
 from tests.graphs import namespace, rewritten
 from tests.serving import serving
 
@@ -61,6 +62,10 @@ def _jax_elbo(own: Any, prior: Any, visits: Any, key: Any) -> Any:
     return rewritten(negative_elbo, m)(own.T, prior, visits).sum()
 
 
+def _network(hidden: Any, last: Any, x: Any, y: Any) -> Any:
+    return gt.sum((gt.tanh(x @ hidden) @ last - y) ** 2)
+
+
 def _autograd(function: Any, inputs: list[Any], varied: int, tangent: Any = None) -> Any:
     tensors = [torch.tensor(x, requires_grad=n < varied) for n, x in enumerate(inputs)]
 
@@ -88,6 +93,7 @@ def _cases(gw: Client, rng: np.random.Generator) -> dict[str, tuple[Any, Any, An
     ]
     people = [rng.normal(size=(20_000, 2)), np.zeros(2), rng.poisson(3, 20_000) * 1.0]
     rows = [rng.normal(size=10), rng.normal(size=(20_000, 10)), (rng.random(20_000) < 0.5) * 1.0]
+    layers = [rng.normal(size=shape) / 8 for shape in [(64, 128), (128,), (4000, 64), (4000,)]]
 
     def ours(
         function: Any, batched: Any, inputs: list[Any], varied: int, method: str, **options: Any
@@ -119,6 +125,11 @@ def _cases(gw: Client, rng: np.random.Generator) -> dict[str, tuple[Any, Any, An
             ours(negative_log_posterior, False, rows, 1, "hvp", tangent=rows[0]),
             _autograd(rewritten(negative_log_posterior, functional), rows, 1, rows[0]),
             with_jax(_jax_hvp(jax.grad(rewritten(negative_log_posterior, JAX))), rows[0], *rows),
+        ),
+        "4,000 x 64 x 128 network, step": (
+            ours(_network, ("x", "y"), layers, 2, "value_and_grad", wrt=(0, 1)),
+            _autograd(rewritten(_network, torch), layers, 2),
+            with_jax(jax.value_and_grad(rewritten(_network, JAX), (0, 1)), *layers),
         ),
     }
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy import stats
 
-from .case import Call, Case, log_uniform
+from .case import USUAL_SHAPES, Call, Case, Range, log_uniform
 
 COMPONENTS = 10
 _COMPARED = 20_000
@@ -114,12 +114,14 @@ def _torch(size: int, dtype: str, scalar: bool) -> dict[str, Callable[..., Any]]
     }
 
 
-def _parameters(rng: np.random.Generator, size: int) -> dict[str, dict[str, tuple[Any, Any]]]:
+def _parameters(
+    rng: np.random.Generator, size: int, shapes: Range
+) -> dict[str, dict[str, tuple[Any, Any]]]:
     """Each parameter as a scalar, and as one value per draw."""
     location, scale = (1.0, rng.normal(size=size)), (2.0, rng.uniform(0.5, 2, size))
     probability = (0.3, rng.uniform(0.01, 0.99, size))
-    alpha, beta = ((value, log_uniform(rng, 0.1, 100, size)) for value in (2.5, 4.0))
-    rows = log_uniform(rng, 0.1, 100, (size // COMPONENTS + 1, COMPONENTS))
+    alpha, beta = ((value, log_uniform(rng, *shapes, size)) for value in (2.5, 4.0))
+    rows = log_uniform(rng, *shapes, (size // COMPONENTS + 1, COMPONENTS))
     return {
         "uniform": {"low": location, "high": (3.0, location[1] + scale[1])},
         "normal": {"mean": location, "std": scale},
@@ -132,7 +134,7 @@ def _parameters(rng: np.random.Generator, size: int) -> dict[str, dict[str, tupl
             "low": (0, rng.integers(-9, 0, size)),
             "high": (1000, rng.integers(1, 1000, size)),
         },
-        "poisson": {"rate": (20.0, log_uniform(rng, 0.1, 1000, size))},
+        "poisson": {"rate": (20.0, log_uniform(rng, shapes[0], 10 * shapes[1], size))},
         "binomial": {"count": (100, rng.integers(1, 1000, size)), "prob": probability},
         "standard_gamma": {"alpha": alpha},
         "log_standard_gamma": {"alpha": alpha},
@@ -178,9 +180,11 @@ def _multinomial_cases(rng: np.random.Generator, size: int, dtype: str) -> Itera
         )
 
 
-def cases(rng: np.random.Generator, size: int, dtype: str) -> Iterator[Case]:
+def cases(
+    rng: np.random.Generator, size: int, dtype: str, shapes: Range = USUAL_SHAPES
+) -> Iterator[Case]:
     size = max(size, 100)
-    for op, parameters in _parameters(rng, size).items():
+    for op, parameters in _parameters(rng, size, shapes).items():
         for which, variant in enumerate(("scalar", "per draw")):
             tensors = {name: _as(dtype, pair[which]) for name, pair in parameters.items()}
             held = [
