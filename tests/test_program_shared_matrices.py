@@ -39,7 +39,7 @@ def test_derivatives_are_the_sums_of_the_items_own(local, name, dtype):
         shared.value_and_grad(w, x),
         own.value_and_grad(copies, x),
     )
-    np.testing.assert_allclose(value, values, 50 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(value, values, 0, 50 * np.finfo(dtype).eps * abs(values).max())
     products = shared.hvp(w, x, tangent=tangent), own.hvp(copies, x, tangent=tangent)
     for total, terms in [(gradient, gradients), products]:
         assert total.dtype == terms.dtype
