@@ -65,6 +65,19 @@ def gather(
                     buffer[first + at] = (Pointer.at(start, word) + at).load_where(wanted)
 
 
+def gather_each(
+    word: Dtype, target: Vector, source: Vector, count: Vector, offsets: Vector
+) -> None:
+    """`gather`, where runs are so short that each word has an offset of its own."""
+    buffer, table = Pointer.at(target, word), Pointer.at(offsets, INT64)
+
+    def copy(at: Vector, lanes: int) -> None:
+        for lane in range(lanes):
+            buffer[at + lane] = Pointer.at(source + table[at + lane], word)[0]
+
+    for_vectors(count, 8, copy)
+
+
 def rearrange(
     word: Dtype,
     span: int,
