@@ -57,7 +57,7 @@ class CpuEngine:
         return run_binary(self.threads, op, call, inputs)
 
     def run_matrices(self, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]) -> Outcome:
-        return run_matrices(self, self.threads, op, call, inputs)
+        return run_matrices(self, op, call, inputs)
 
     def run(
         self, op: Op, call: Call, inputs: Sequence[Array], options: Mapping[str, Any]

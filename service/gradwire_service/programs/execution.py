@@ -113,10 +113,9 @@ class Execution:
                 output[part] = tile.get(ref)
                 if failed.size:
                     output[part][engine.to_device(failed)] = _blank(output)
+        sound = engine.to_device(np.flatnonzero(codes == 0)) if failed.size else slice(None)
         for total, (refs, _) in zip(sums, lowered.batch_sums, strict=True):
-            terms = list(map(tile.get, refs))
-            if failed.size:
-                terms = [x[engine.to_device(np.flatnonzero(codes == 0))] for x in terms]
+            terms = [tile.get(ref)[sound] for ref in refs]
             total += terms[0].sum(0, dtype=FLOAT64) if len(terms) == 1 else _product(engine, terms)
 
 

@@ -92,7 +92,7 @@ def rearrange(
 
     def copy(first_row: Vector, lanes: int) -> None:
         start = source + first_row * span
-        (start + _PREFETCH_BYTES // word.itemsize).prefetch(span * lanes)
+        prefetch(source_at, word, first_row * span, span * lanes)
         wanted = [row * span + place for row in range(lanes) for place in places]
         vectors = picked(load_vectors(start, span, lanes), wanted)
         store_vectors(target + first_row * len(places), vectors)

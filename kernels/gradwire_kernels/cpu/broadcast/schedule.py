@@ -29,7 +29,7 @@ from .strides import MOST_INTERLEAVED, offsets_of, runs_of, short_pattern
 
 _SPECIALISED_FROM = 1 << 15  # Fewer elements are not worth a compile.
 _SHORT_UP_TO = 8  # Numbers kept in a halving.
-_SHORT_RUN = 32  # Of strided words. Contiguous ones are copied in vectors.
+_SHORT_RUN, _SHORT_STRIDED_RUN = 5, 32  # Words. Only strided ones cannot be copied in vectors.
 _PADDING = 5 * CACHE_LINE
 
 
@@ -141,7 +141,8 @@ class Planned:
                 columns = self._table(offsets_of(lengths[1:], strides[1:]))
                 return routine(copies.interleave, word, width), columns
         length, step, outer_lengths, outer_strides = runs_of(lengths, strides)
-        if self._is_large and length < (5 if step in (0, word.itemsize) else _SHORT_RUN):
+        short = _SHORT_RUN if step in (0, word.itemsize) else _SHORT_STRIDED_RUN
+        if self._is_large and length < short:
             return routine(copies.gather_each, word), self._table(offsets_of(lengths, strides))
         return routine(copies.gather, word), self._table(offsets_of(outer_lengths, outer_strides))
 

@@ -73,15 +73,16 @@ def _is_transposed(x: Array, core: Shape) -> bool:
 
 
 def run_matrices(
-    engine: Engine, threads: int, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
+    engine: Engine, op: MatrixOp, call: MatrixCall, inputs: Sequence[Array]
 ) -> Outcome:
     if 0 in call.batch:
         return run_in_pieces(engine, op, call, inputs, ())
-    planned = pieces(op, call, threads)
+    planned = pieces(op, call, engine.threads)
     if outcome := planned.run_in_place(inputs):
         return outcome
-    if transposed := tuple(n for n, x in enumerate(inputs) if _is_transposed(x, call.cores[n])):
-        planned = pieces(op, call, threads, transposed)
+    flags = map(_is_transposed, inputs, call.cores)
+    if transposed := tuple(slot for slot, flag in enumerate(flags) if flag):
+        planned = pieces(op, call, engine.threads, transposed)
         inputs = [x.mT if slot in transposed else x for slot, x in enumerate(inputs)]
         if outcome := planned.run_in_place(inputs):
             return outcome
